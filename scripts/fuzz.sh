@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Usage: fuzz.sh [SECONDS [NAME...]]
+# Each fuzzer's corpus, log and findings stay in build-address/fuzz/NAME/. `build-address/test_bin/NAME_fuzzer FILE`
+# repeats a finding. With 0 seconds, each runs only its seeds and its corpus.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+seconds=${1:-60}
+if [[ ! $seconds =~ ^[0-9]+$ ]]; then
+  printf 'dev: fuzz takes a number of seconds first, not %q\n' "$seconds" >&2
+  exit 2
+fi
+limit=-max_total_time=$seconds
+((10#$seconds > 0)) || limit=-runs=0
+names=("${@:2}")
+((${#names[@]} > 0)) || mapfile -t names < <(basename --suffix=_fuzzer.cc tests/fuzz/*_fuzzer.cc)
+scripts/unity_tree.sh address "${names[@]/%/_fuzzer}"
+
+# Most inputs become files, which the product syncs.
+TMPDIR=$(mktemp --directory --tmpdir=/dev/shm)
+trap 'rm -rf "$TMPDIR"' EXIT
+export TMPDIR UBSAN_OPTIONS=print_stacktrace=1
+for name in "${names[@]}"; do
+  folder=build-address/fuzz/$name
+  mkdir -p "$folder/corpus"
+  if ! "build-address/test_bin/${name}_fuzzer" "$limit" -timeout=60 -max_len=8192 \
+    "-artifact_prefix=$folder/" "$folder/corpus" 2>"$folder/log"; then
+    grep -av '^#[0-9]' "$folder/log" >&2
+    exit 1
+  fi
+  echo "$name: $(grep -a DONE "$folder/log")"
+done

@@ -1,0 +1,26 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# Tests spend their time in the product, and compile in half the time unoptimized.
+add_compile_options(-O0)
+
+# One test program of every .cc file in the current folder, linked with the other arguments.
+function(emberps_tests target)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  add_executable(${target} ${sources})
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_bin)
+  emberps_expose_headers(${target})
+  target_link_libraries(${target} PRIVATE emberps_test_support GTest::gmock_main ${ARGN})
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+endfunction()
+
+foreach(folder support faults common config server service worker worker/communicator worker/serving
+               tools/ps_ctl tools/ps_train e2e)
+  add_subdirectory(${folder})
+endforeach()
+add_subdirectory(fuzz EXCLUDE_FROM_ALL)
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples ${PROJECT_BINARY_DIR}/examples)
+if(EMBERPS_BUILD_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  add_subdirectory(python)
+endif()
