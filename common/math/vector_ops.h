@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+
+// Element-wise loops over floats, in SIMD chosen at run time. Spans of one call have equal sizes.
+namespace emberps {
+
+bool AllFinite(std::span<const float> values);
+
+// sum += addend, for finite inputs. A result beyond float's range becomes the largest finite value of its sign.
+void AddSaturating(std::span<float> sum, std::span<const float> addend);
+
+// values /= divisor, by true division.
+void Divide(std::span<float> values, float divisor);
+
+// Adds each of `rows`, times its factor if there are any, to `sum`, in their order.
+void AddRows(std::span<float> sum, std::span<const float> rows, std::span<const float> factors = {});
+
+// values += delta, unless a result would not be finite: then nothing changes, and the answer is false.
+bool AddIfFinite(std::span<float> values, std::span<const float> delta);
+
+}  // namespace emberps

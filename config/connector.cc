@@ -1,0 +1,104 @@
+#include "config/connector.h"
+
+#include <grpcpp/client_context.h>
+#include <grpcpp/create_channel.h>
+
+#include <array>
+#include <atomic>
+#include <optional>
+
+#include "absl/strings/match.h"
+#include "common/status.h"
+#include "common/transport.h"
+#include "config/credentials.h"
+
+namespace emberps {
+namespace {
+
+bool IsFailedConnection(const std::string& message) { return absl::StrContains(message, "last error: "); }
+
+// The cause at the end of gRPC's long message for a failed connection.
+std::string ShortCause(const std::string& message) {
+  return IsFailedConnection(message) ? message.substr(message.rfind(": ") + 2) : message;
+}
+
+bool IsBusyTransport(const grpc::Status& status, const grpc::ClientContext& context) {
+  return status.error_code() == grpc::StatusCode::RESOURCE_EXHAUSTED &&
+         !context.GetServerTrailingMetadata().contains(kLimitTrailer) &&
+         !absl::StrContains(status.error_message(), "larger than max");
+}
+
+// What is wrong, if a connection failed in a way that waiting will not mend. gRPC tells this only in words.
+std::optional<absl::string_view> TlsMismatch(const std::string& cause) {
+  constexpr std::array<std::pair<const char*, const char*>, 4> kMeanings = {{
+      {"wrong version number", "it does not use TLS, but EMBERPS_TLS_CA is set"},
+      {"http1.x server", "it wants TLS: set EMBERPS_TLS_CA"},
+      {"certificate verify failed", "its certificate has expired, or EMBERPS_TLS_CA does not vouch for it"},
+      {"is not in peer certificate", "its certificate is not for this host name"},
+  }};
+  for (const auto& [words, meaning] : kMeanings) {
+    if (absl::StrContains(cause, words)) return meaning;
+  }
+  return std::nullopt;
+}
+
+bool IsHangUp(const std::string& cause) {
+  return cause == "Socket closed" || cause == "Connection reset by peer" || cause == "Broken pipe";
+}
+
+}  // namespace
+
+struct Connector::State {
+  TlsFiles tls;
+  // Empty without a token.
+  std::string authorization;
+};
+
+absl::StatusOr<Connector> Connector::From(const Environment& environment) {
+  const auto file = [&](const char* name) { return NamedFile{name, environment.Get(name).value_or("")}; };
+  auto state = std::make_shared<State>();
+  EMBER_ASSIGN_OR_RETURN(state->tls,
+                         ReadTlsFiles(file("EMBERPS_TLS_CA"), file("EMBERPS_TLS_CERT"), file("EMBERPS_TLS_KEY")));
+  if (state->tls.ca.empty() && !state->tls.cert.empty()) {
+    return absl::InvalidArgumentError("EMBERPS_TLS_CERT needs EMBERPS_TLS_CA, to check the servers with");
+  }
+  EMBER_ASSIGN_OR_RETURN(const std::string token, ReadToken(file("EMBERPS_TOKEN_FILE")));
+  if (!token.empty()) state->authorization = kTokenPrefix + token;
+  return Connector(std::move(state));
+}
+
+std::shared_ptr<grpc::Channel> Connector::Open(const std::string& address) const {
+  grpc::ChannelArguments arguments;
+  for (const auto& [name, value] : ClientChannelSettings()) arguments.SetInt(name, value);
+  const TlsFiles& tls = state_->tls;
+  const auto credentials =
+      tls.ca.empty()
+          ? grpc::InsecureChannelCredentials()
+          : grpc::SslCredentials({.pem_root_certs = tls.ca, .pem_private_key = tls.key, .pem_cert_chain = tls.cert});
+  // The scheme keeps a host named "unix" from being read as one.
+  return grpc::CreateCustomChannel("dns:///" + address, credentials, arguments);
+}
+
+void Connector::Prepare(grpc::ClientContext& context) const {
+  if (!state_->authorization.empty()) context.AddMetadata(kTokenKey, state_->authorization);
+}
+
+absl::Status Connector::Outcome(const grpc::Status& status, const grpc::ClientContext& context) const {
+  if (status.ok()) return absl::OkStatus();
+  const std::string cause = ShortCause(status.error_message());
+  if (IsFailedConnection(status.error_message())) {
+    if (const auto mismatch = TlsMismatch(cause)) return absl::UnauthenticatedError(*mismatch);
+    // A server refuses a client's certificate by hanging up, but so does one that is full or is being killed.
+    if (!state_->tls.ca.empty() && IsHangUp(cause)) {
+      return absl::UnavailableError(
+          state_->tls.cert.empty() ? "it hangs up; if it has --tls_ca, set EMBERPS_TLS_CERT and EMBERPS_TLS_KEY"
+                                   : "it hangs up; if it has --tls_ca, check that it vouches for EMBERPS_TLS_CERT");
+    }
+  }
+  if (IsBusyTransport(status, context)) return absl::UnavailableError("it is busy: gRPC is out of buffers or threads");
+  // A server that is stopping cancels its calls.
+  const bool cancelled = status.error_code() == grpc::StatusCode::CANCELLED;
+  return {cancelled ? absl::StatusCode::kUnavailable : static_cast<absl::StatusCode>(status.error_code()), cause};
+}
+
+}  // namespace emberps

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "config/environment.h"
+
+namespace grpc {
+class Channel;
+class ClientContext;
+class Status;
+}  // namespace grpc
+
+namespace emberps {
+
+// How a client reaches servers, be it a worker, a tool or a follower. Thread-safe.
+class Connector {
+ public:
+  // Reads the files that EMBERPS_TOKEN_FILE, EMBERPS_TLS_CA, EMBERPS_TLS_CERT and EMBERPS_TLS_KEY name.
+  static absl::StatusOr<Connector> From(const Environment& environment);
+
+  // `address` is HOST:PORT.
+  std::shared_ptr<grpc::Channel> Open(const std::string& address) const;
+  // Call it before each call.
+  void Prepare(grpc::ClientContext& context) const;
+  // How a finished call ended, with a short message. UNAVAILABLE means that it may be sent again.
+  absl::Status Outcome(const grpc::Status& status, const grpc::ClientContext& context) const;
+
+ private:
+  struct State;
+  explicit Connector(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace emberps

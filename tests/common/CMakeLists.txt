@@ -1,0 +1,1 @@
+emberps_tests(common_tests emberps_common PkgConfig::hwy ZLIB::ZLIB)

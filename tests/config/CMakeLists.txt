@@ -1,0 +1,1 @@
+emberps_tests(config_tests emberps_config)
