@@ -1,0 +1,63 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "common/deadline.h"
+#include "server/storage/cache/row_cache.h"
+
+namespace emberps {
+
+// The rows of one change on its way through the cache: Pin, TakeTurns, Apply. Once Pin has succeeded nothing can fail,
+// and once TakeTurns has been called Apply must follow. Used by one thread.
+class PinnedRows {
+ public:
+  // Gets some of the rows with their positions among the keys, ascending. It runs under a stripe's lock.
+  using Editor = absl::FunctionRef<void(std::span<const uint32_t> positions, std::span<Row* const> rows)>;
+
+  // The keys are distinct.
+  PinnedRows(RowCache& cache, std::span<const RowKey> keys);
+  PinnedRows(const PinnedRows&) = delete;
+  PinnedRows& operator=(const PinnedRows&) = delete;
+  ~PinnedRows();
+
+  // Brings every row into the cache and holds it there. UNAVAILABLE if write-back has not made room by the deadline.
+  absl::Status Pin(Deadline deadline);
+
+  // Joins the queue of each stripe. Call it under the lock that numbers changes, so that they pass in that order.
+  void TakeTurns();
+
+  // Lets `editor` at the rows, a stripe at a time. Those that it stamps with `sequence` count as changed.
+  void Apply(uint64_t sequence, Editor editor);
+
+ private:
+  struct GroupState {
+    size_t reserved_bytes = 0;
+    // Its rows are not pinned: none of them is only on the disk, and the stripe has promised room for them all.
+    bool promised = false;
+    uint64_t moves = 0;
+    uint64_t turn = 0;
+  };
+
+  absl::Status Reserve(Deadline deadline);
+  absl::Status PinGroup(size_t number, Deadline deadline, std::vector<uint32_t>& missed);
+  bool TryPromise(size_t number);
+  // Each calls `on_ready` for a chunk of the group's slots at a time.
+  void FindOrAddPromised(size_t number, RowArena::OnFound on_ready);
+  void PrefetchAndUnpin(size_t number, RowArena::OnFound on_ready);
+  absl::Status Load(std::span<const uint32_t> missed);
+  // The group's slots, found again if any have moved. Call it under the stripe's lock.
+  std::span<Slot*> SlotsOf(size_t number);
+
+  RowCache& cache_;
+  const StripedKeys striped_;
+  std::vector<GroupState> states_;
+  // Null unless pinned.
+  std::vector<Slot*> slots_;
+  bool reserved_ = false;
+  bool applied_ = false;
+};
+
+}  // namespace emberps

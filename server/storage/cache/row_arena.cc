@@ -1,0 +1,144 @@
+#include "server/storage/cache/row_arena.h"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+#include "common/random_id.h"
+
+namespace emberps {
+namespace {
+
+constexpr size_t kSmallestIndex = 256;
+
+}  // namespace
+
+RowArena::RowArena(std::span<char> memory) : memory_(memory), salt_(RandomId() | 1) {}
+
+Slot* RowArena::Find(const RowKey& key) const {
+  if (index_.size() == 0) return nullptr;
+  const uint32_t found = index_.Find(TagOf(key.table, key.hash), [&](uint32_t place) {
+    return At(place * kWord)->hash == key.hash && At(place * kWord)->table == key.table;
+  });
+  return found == RowIndex::kNowhere ? nullptr : At(found * kWord);
+}
+
+void RowArena::Find(std::span<const RowKey> keys, size_t floats_wanted, std::span<Slot*> slots,
+                    OnFound on_found) const {
+  if (index_.size() == 0) {
+    std::ranges::fill(slots, nullptr);
+    on_found(0, keys.size());
+    return;
+  }
+  // Three stages run kLead keys apart, so that each finds in the CPU's cache what the one before asked for.
+  constexpr size_t kLead = 16;
+  for (size_t i = 0; i < keys.size() + 2 * kLead; ++i) {
+    if (i < keys.size()) index_.Prefetch(TagOf(keys[i].table, keys[i].hash));
+    if (const size_t j = i - kLead; j < keys.size()) {
+      const uint32_t place = index_.Guess(TagOf(keys[j].table, keys[j].hash));
+      slots[j] = place == RowIndex::kNowhere ? nullptr : At(place * kWord);
+      __builtin_prefetch(At(place * kWord));
+      PrefetchRow(&At(place * kWord)->row, floats_wanted);
+    }
+    if (const size_t k = i - 2 * kLead; k < keys.size()) {
+      if (slots[k] != nullptr && (slots[k]->hash != keys[k].hash || slots[k]->table != keys[k].table))
+        slots[k] = Find(keys[k]);
+      if ((k + 1) % kChunk == 0 || k + 1 == keys.size()) on_found(k / kChunk * kChunk, k + 1);
+    }
+  }
+}
+
+Slot* RowArena::Insert(const RowKey& key) {
+  const size_t bytes = Slot::BytesFor(key.floats);
+  if (promised_bytes_ > 0 && !HasPlenty(bytes)) return nullptr;
+  return MakeRoom(bytes) ? &Place(key) : nullptr;
+}
+
+bool RowArena::Promise(size_t bytes) {
+  if (!HasPlenty(bytes)) return false;
+  promised_bytes_ += bytes;
+  return true;
+}
+
+Slot& RowArena::InsertPromised(const RowKey& key) {
+  if (index_.full()) FitIndex();
+  return Place(key);
+}
+
+bool RowArena::HasPlenty(size_t bytes) const {
+  // The index grows by a quarter, and by less than half of the bytes of the slots that are added.
+  const size_t index_bytes = std::max(index_.capacity(), 4 * kSmallestIndex) * sizeof(RowIndex::Entry);
+  return hand_ == top_ && top_ + 2 * (promised_bytes_ + bytes) + index_bytes / 2 <= row_capacity();
+}
+
+Slot& RowArena::Place(const RowKey& key) {
+  Slot* slot = new (At(gap_)) Slot{
+      .hash = key.hash, .table = key.table, .floats = static_cast<uint16_t>(key.floats), .loaded = IsWhole(key.table)};
+  index_.Insert(TagOf(key.table, key.hash), gap_ / kWord);
+  gap_ += slot->bytes();
+  if (gap_ > hand_) hand_ = top_ = gap_;
+  return *slot;
+}
+
+bool RowArena::HasRoom(size_t bytes) {
+  if (index_.full()) FitIndex();
+  return !index_.full() && gap_ + bytes <= (hand_ == top_ ? row_capacity() : hand_);
+}
+
+bool RowArena::MakeRoom(size_t bytes) {
+  // The first whole lap may only clear marks of use. After the second, nothing more can go.
+  for (int wraps = 0; !HasRoom(bytes);) {
+    // With so few clean rows the hand would go far for each, and evict the hot ones among them.
+    if (unwritten_bytes_ > row_capacity() / 8 * 7) return false;
+    if (hand_ < top_) {
+      AdvanceHand();
+    } else if (++wraps <= 4) {
+      Wrap();
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
+void RowArena::AdvanceHand() {
+  Slot& slot = *At(hand_);
+  const size_t bytes = slot.bytes();
+  const uint32_t tag = TagOf(slot.table, slot.hash);
+  if (slot.pins == 0 && !slot.unwritten() && !slot.referenced) {
+    if (slot.row.sequence != 0) whole_tables_.erase(slot.table);
+    ++evictions_;
+    index_.Erase(tag, hand_ / kWord);
+  } else {
+    slot.referenced = false;
+    if (gap_ != hand_) {
+      index_.Replace(tag, hand_ / kWord, gap_ / kWord);
+      std::memmove(At(gap_), &slot, bytes);
+      ++moves_;
+    }
+    gap_ += bytes;
+  }
+  hand_ += bytes;
+}
+
+void RowArena::Wrap() {
+  // The gap joins the free space at the top, where the index can use it too.
+  top_ = hand_ = gap_;
+  const size_t capacity = index_.capacity();
+  FitIndex();
+  if (index_.capacity() == capacity) gap_ = hand_ = kStart;
+}
+
+void RowArena::FitIndex() {
+  // Growing by a quarter keeps the index between 10 and 12.5 bytes a row.
+  const size_t wanted = std::max(kSmallestIndex, index_.size() * 25 / 16);
+  const size_t capacity =
+      std::min(wanted, (memory_.size() - top_) / sizeof(RowIndex::Entry)) / RowIndex::kLine * RowIndex::kLine;
+  const bool grow = index_.full() && capacity > index_.capacity() + index_.capacity() / 32;
+  const bool shrink = capacity < index_.capacity() / 2;
+  if (!grow && !shrink) return;
+  auto* end = reinterpret_cast<RowIndex::Entry*>(memory_.data() + memory_.size());
+  index_.MoveTo({end - capacity, capacity});
+}
+
+}  // namespace emberps

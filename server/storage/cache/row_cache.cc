@@ -1,0 +1,252 @@
+#include "server/storage/cache/row_cache.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+#include "common/status.h"
+#include "emberps_v1/status.pb.h"
+#include "server/storage/cache/row_spill.h"
+
+namespace emberps {
+namespace {
+
+// Enough stripes that threads seldom meet, and few enough that a batch has many rows in each to prefetch.
+size_t StripeCount(size_t bytes) {
+  constexpr size_t kSmallestStripe = size_t{16} << 20;
+  // Write-back lists a whole stripe's keys at once.
+  constexpr size_t kLargeStripe = size_t{256} << 20;
+  const size_t wanted =
+      std::clamp<size_t>(std::max<size_t>(4 * std::thread::hardware_concurrency(), bytes / kLargeStripe), 16, 64);
+  return std::max(std::min(wanted, bytes / kSmallestStripe), bytes / RowArena::kMostBytes + 1);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RowCache>> RowCache::Create(size_t bytes, Shard shard, const RowStore& store,
+                                                           std::function<void()> request_write_back) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) {
+    return absl::ResourceExhaustedError(absl::StrCat("this machine cannot provide a cache of ", bytes >> 20, " MB"));
+  }
+  // Without huge pages the cache is slower, but works.
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  return std::unique_ptr<RowCache>(
+      new RowCache({static_cast<char*>(memory), bytes}, shard, store, std::move(request_write_back)));
+}
+
+RowCache::RowCache(std::span<char> memory, Shard shard, const RowStore& store, std::function<void()> request_write_back)
+    : memory_(memory), shard_(shard), store_(store), request_write_back_(std::move(request_write_back)) {
+  const size_t count = StripeCount(memory.size());
+  stripe_bytes_ = memory.size() / count / 64 * 64;
+  for (size_t i = 0; i < count; ++i) stripes_.emplace_back(memory.subspan(i * stripe_bytes_, stripe_bytes_));
+  reserved_bytes_.resize(count);
+}
+
+RowCache::~RowCache() { munmap(memory_.data(), memory_.size()); }
+
+StripedKeys RowCache::ByStripe(std::span<const RowKey> keys) {
+  // The product is the hash's place within the shard, so stripes are ranges and their rows sort one after another.
+  const auto stripe_of = [shards = shard_.count, stripes = static_cast<uint32_t>(stripes_.size())](const RowKey& key) {
+    return RangeOf(key.hash * shards, stripes);
+  };
+  std::vector<uint32_t> next(stripes_.size());
+  for (const RowKey& key : keys) ++next[stripe_of(key)];
+
+  StripedKeys striped{.keys = std::vector<RowKey>(keys.size()), .positions = std::vector<uint32_t>(keys.size())};
+  uint32_t begin = 0;
+  for (uint32_t number = 0; number < stripes_.size(); ++number) {
+    const uint32_t count = std::exchange(next[number], begin);
+    if (count > 0) striped.groups.push_back({&stripes_[number], number, begin, begin + count});
+    begin += count;
+  }
+  for (uint32_t position = 0; position < keys.size(); ++position) {
+    const uint32_t at = next[stripe_of(keys[position])]++;
+    striped.keys[at] = keys[position];
+    striped.positions[at] = position;
+  }
+  return striped;
+}
+
+bool RowCache::PinForRead(Stripe& stripe, const RowKey& key) const {
+  // Leaves most of a slot's pin count, and of the stripe, to changes.
+  constexpr uint8_t kMostPins = 64;
+  if (stripe.read_pinned_bytes + Slot::BytesFor(key.floats) > stripe_bytes_ / 8) return false;
+  Slot* slot = stripe.arena.Find(key);
+  if (slot == nullptr) slot = stripe.arena.Insert(key);
+  if (slot == nullptr || slot->pins >= kMostPins) return false;
+  ++slot->pins;
+  stripe.read_pinned_bytes += slot->bytes();
+  return true;
+}
+
+absl::Status RowCache::Read(std::span<const RowKey> keys, size_t floats_wanted, Reader reader) {
+  const StripedKeys striped = ByStripe(keys);
+  std::vector<Slot*> slots;
+  std::vector<uint32_t> positions;
+  std::vector<const Row*> rows;
+  std::vector<uint32_t> missed;
+  std::vector<uint32_t> pinned;
+  for (const StripedKeys::Group& group : striped.groups) {
+    Stripe& stripe = *group.stripe;
+    const size_t missed_before = missed.size();
+    slots.resize(group.end - group.begin);
+    const std::lock_guard lock(stripe.mutex);
+    stripe.arena.Find(group.Of(striped.keys), floats_wanted, slots, [&](size_t begin, size_t end) {
+      positions.resize(end - begin);
+      rows.resize(end - begin);
+      size_t hits = 0;
+      for (uint32_t at = group.begin + begin; at < group.begin + end; ++at) {
+        Slot* slot = slots[at - group.begin];
+        if (slot != nullptr ? !slot->loaded : !stripe.arena.IsWhole(striped.keys[at].table)) {
+          missed.push_back(at);
+          continue;
+        }
+        if (slot != nullptr && !slot->referenced) slot->referenced = true;
+        positions[hits] = striped.positions[at];
+        rows[hits++] = slot != nullptr && slot->row.has_weights() ? &slot->row : nullptr;
+      }
+      reader(std::span(positions).first(hits), std::span(rows).first(hits));
+      stripe.hits += hits;
+    });
+    stripe.misses += missed.size() - missed_before;
+    for (const uint32_t at : std::span(missed).subspan(missed_before)) {
+      if (PinForRead(stripe, striped.keys[at])) pinned.push_back(at);
+    }
+  }
+  if (missed.empty()) return absl::OkStatus();
+
+  Fetched fetched;
+  absl::Status status = fetched.Fetch(store_, striped.keys, missed);
+  auto next = pinned.begin();
+  for (const StripedKeys::Group& group : striped.groups) {
+    if (next == pinned.end() || *next >= group.end) continue;
+    const std::lock_guard lock(group.stripe->mutex);
+    for (; next != pinned.end() && *next < group.end; ++next) {
+      Slot& slot = *group.stripe->arena.Find(striped.keys[*next]);
+      if (status.ok()) fetched.Fill(*next, slot);
+      --slot.pins;
+      group.stripe->read_pinned_bytes -= slot.bytes();
+    }
+    group.stripe->changed.notify_all();
+  }
+  EMBER_RETURN_IF_ERROR(status);
+  for (const uint32_t at : missed) {
+    const Row* row = fetched.row(at).has_weights() ? &fetched.row(at) : nullptr;
+    reader({&striped.positions[at], 1}, {&row, 1});
+  }
+  return absl::OkStatus();
+}
+
+void RowCache::AddEmptyTable(uint32_t table) {
+  for (Stripe& stripe : stripes_) {
+    const std::lock_guard lock(stripe.mutex);
+    stripe.arena.SetWhole(table);
+  }
+}
+
+void RowCache::ForgetTable(uint32_t table) {
+  for (Stripe& stripe : stripes_) {
+    const std::lock_guard lock(stripe.mutex);
+    stripe.arena.ForgetTable(table);
+  }
+}
+
+absl::Status RowCache::Preload(uint32_t table, uint32_t floats, uint64_t rows, const std::atomic<bool>& stop) {
+  constexpr size_t kIndexBytesPerRow = 13;
+  size_t wanted_bytes = rows * (Slot::BytesFor(floats) + kIndexBytesPerRow);
+  bool whole = true;
+  // While a stripe evicts nothing, a row that it lacks is still as the snapshot has it.
+  std::vector<uint64_t> evictions;
+  for (Stripe& stripe : stripes_) {
+    const std::lock_guard lock(stripe.mutex);
+    wanted_bytes += stripe.arena.used_bytes();
+    whole &= stripe.arena.IsWhole(table);
+    evictions.push_back(stripe.arena.evictions());
+  }
+  if (whole || wanted_bytes > memory_.size()) return absl::OkStatus();
+  const auto load = [&](uint64_t hash, absl::string_view row) {
+    const RowKey key{hash, table, floats};
+    const uint32_t number = RangeOf(hash * shard_.count, stripes_.size());
+    const std::lock_guard lock(stripes_[number].mutex);
+    RowArena& arena = stripes_[number].arena;
+    Slot* slot = arena.Find(key);
+    if (slot == nullptr) slot = arena.Insert(key);
+    if (stop || slot == nullptr || arena.evictions() != evictions[number]) return absl::CancelledError();
+    slot->Load(row);
+    return absl::OkStatus();
+  };
+  const absl::Status status = RowStore::Snapshot(store_).Scan({0, table, floats}, UINT64_MAX, load);
+  if (!status.ok()) return absl::IsCancelled(status) ? absl::OkStatus() : status;
+  for (size_t number = 0; number < stripes_.size(); ++number) {
+    const std::lock_guard lock(stripes_[number].mutex);
+    if (stripes_[number].arena.evictions() == evictions[number]) stripes_[number].arena.SetWhole(table);
+  }
+  return absl::OkStatus();
+}
+
+void RowCache::BeginSpill(const std::shared_ptr<RowSpill>& spill) {
+  for (Stripe& stripe : stripes_) {
+    const std::lock_guard lock(stripe.mutex);
+    stripe.spill = spill;
+  }
+}
+
+void RowCache::FinishSpill() {
+  constexpr size_t kBytesAtOnce = size_t{256} << 10;
+  std::vector<RowKey> keys;
+  std::vector<Slot*> slots;
+  for (Stripe& stripe : stripes_) {
+    std::unique_lock lock(stripe.mutex);
+    const std::shared_ptr<RowSpill> spill = stripe.spill;
+    keys.clear();
+    stripe.arena.ForEachUnwritten([&](const Slot& slot) {
+      if (spill->Wants(slot)) keys.push_back(slot.key());
+    });
+    for (size_t begin = 0, end = 0; begin < keys.size(); begin = end) {
+      for (size_t bytes = 0; end < keys.size() && bytes < kBytesAtOnce; ++end) bytes += keys[end].row_bytes();
+      slots.resize(end - begin);
+      stripe.arena.Find(std::span(keys).subspan(begin, end - begin), 0, slots);
+      spill->Take(slots);
+      lock.unlock();
+      spill->WriteFullBuffers();
+      lock.lock();
+    }
+    stripe.spill = nullptr;
+  }
+}
+
+void RowCache::Describe(v1::CacheStatus& status) {
+  status.set_capacity_bytes(memory_.size());
+  for (Stripe& stripe : stripes_) {
+    const std::lock_guard lock(stripe.mutex);
+    status.set_used_bytes(status.used_bytes() + stripe.arena.used_bytes());
+    status.set_unwritten_bytes(status.unwritten_bytes() + stripe.arena.unwritten_bytes());
+    status.set_rows(status.rows() + stripe.arena.rows());
+    status.set_hits(status.hits() + stripe.hits);
+    status.set_misses(status.misses() + stripe.misses);
+  }
+}
+
+absl::Status RowCache::Fetched::Fetch(const RowStore& store, std::span<const RowKey> keys,
+                                      std::span<const uint32_t> wanted) {
+  std::vector<uint32_t> order(wanted.begin(), wanted.end());
+  std::ranges::sort(order, [&](uint32_t a, uint32_t b) { return keys[a] < keys[b]; });
+  std::vector<RowKey> sorted;
+  sorted.reserve(order.size());
+  for (const uint32_t position : order) sorted.push_back(keys[position]);
+
+  // Offset 0 is an absent row.
+  bytes_.assign(sizeof(Row), '\0');
+  offsets_.assign(keys.size(), 0);
+  return store.Read(sorted, [&](size_t i, absl::string_view row) {
+    offsets_[order[i]] = bytes_.size();
+    bytes_.append(row.data(), row.size());
+  });
+}
+
+void RowCache::Fetched::Fill(uint32_t position, Slot& slot) const { slot.Load(StoredBytes(row(position), slot.key())); }
+
+}  // namespace emberps

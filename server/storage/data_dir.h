@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+
+#include "absl/status/statusor.h"
+#include "common/shard.h"
+#include "server/storage/file.h"
+
+namespace emberps {
+
+// A server's claim on its data directory, held until this object is destroyed.
+class DataDir {
+ public:
+  // Creates the directory if need be. Refuses, changing nothing, one that another server is using, that belongs to
+  // another shard or to a newer format, or that holds something else.
+  static absl::StatusOr<DataDir> Open(const std::filesystem::path& path, Shard shard);
+
+  // The folder of the rows and the journal.
+  std::filesystem::path state() const { return lock_.path() / "state"; }
+  bool used() const;
+  // The folder that --serve uses instead.
+  std::filesystem::path served() const { return lock_.path() / "served"; }
+
+  // Where a restore, or a follower's copy, builds the next state. The next start removes what it holds.
+  std::filesystem::path incoming() const { return lock_.path() / "incoming"; }
+  // Decides, in one rename, that `incoming` is the next state. It must be complete and closed.
+  absl::Status CommitIncoming() const;
+  bool HasCommitted() const;
+  // Puts a committed state in place of the old one, which must be closed, and removes one that is not committed.
+  absl::Status Settle() const;
+
+ private:
+  explicit DataDir(File lock) : lock_(std::move(lock)) {}
+
+  File lock_;
+};
+
+}  // namespace emberps

@@ -1,0 +1,265 @@
+#include "server/storage/journal.h"
+
+#include <fcntl.h>
+#include <glog/logging.h>
+
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "common/status.h"
+#include "common/text.h"
+
+namespace emberps {
+namespace {
+
+constexpr const char* kMarkFile = "SYNCED";
+constexpr const char* kSegmentSuffix = ".log";
+constexpr const char* kBroken = "the journal has failed, and the server must be restarted";
+
+// The mark is one frame, numbered 0, that holds a sequence number.
+std::string EncodeMark(uint64_t sequence) {
+  const absl::string_view payload(reinterpret_cast<const char*>(&sequence), sizeof sequence);
+  return absl::StrCat(FrameHeader::For(payload).Seal(0), payload);
+}
+
+absl::StatusOr<uint64_t> ReadMark(const File& file) {
+  EMBER_ASSIGN_OR_RETURN(const uint64_t size, file.Size());
+  std::string payload;
+  EMBER_RETURN_IF_ERROR(ReadFrame(file, size, 0, 0, payload));
+  uint64_t sequence = 0;
+  payload.copy(reinterpret_cast<char*>(&sequence), sizeof sequence);
+  return sequence;
+}
+
+}  // namespace
+
+Journal::Journal(File folder, File mark, uint64_t synced)
+    : folder_(std::move(folder)), mark_(std::move(mark)), synced_(synced) {}
+
+absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const std::filesystem::path& folder) {
+  EMBER_RETURN_IF_ERROR(MakeDirectory(folder));
+  EMBER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory(folder));
+  std::deque<std::shared_ptr<Segment>> segments;
+  uint64_t bytes = 0;
+  for (const std::string& name : names) {
+    absl::string_view stem = name;
+    uint64_t first_sequence = 0;
+    if (!absl::ConsumeSuffix(&stem, kSegmentSuffix) || !absl::SimpleAtoi(stem, &first_sequence)) continue;
+    EMBER_ASSIGN_OR_RETURN(File file, File::Open(folder / name, O_RDWR));
+    EMBER_ASSIGN_OR_RETURN(const uint64_t size, file.Size());
+    EMBER_RETURN_IF_ERROR(file.Sync());
+    segments.push_back(std::make_shared<Segment>(Segment{first_sequence, std::move(file), size}));
+    bytes += size;
+  }
+  EMBER_ASSIGN_OR_RETURN(File directory, File::Open(folder, O_RDONLY | O_DIRECTORY));
+  EMBER_RETURN_IF_ERROR(directory.Sync());
+  if (std::ranges::find(names, kMarkFile) == names.end()) {
+    // Deleting the mark is how an operator gives up the records from some damage on.
+    LOG_IF(WARNING, !segments.empty()) << "the journal has no " << kMarkFile
+                                       << " file, so any damage in it counts as a torn tail";
+    EMBER_RETURN_IF_ERROR(ReplaceFile(folder / kMarkFile, EncodeMark(0)));
+  }
+  EMBER_ASSIGN_OR_RETURN(File mark, File::Open(folder / kMarkFile, O_RDWR));
+  EMBER_ASSIGN_OR_RETURN(const uint64_t synced, ReadMark(mark));
+  std::unique_ptr<Journal> journal(new Journal(std::move(directory), std::move(mark), synced));
+  journal->segments_ = std::move(segments);
+  journal->bytes_ = bytes;
+  return journal;
+}
+
+absl::Status Journal::Replay(uint64_t after, Visitor visit) {
+  uint64_t last = after;
+  std::string payload;
+  for (size_t number = 0; number < segments_.size(); ++number) {
+    if (number + 1 < segments_.size() && segments_[number + 1]->first_sequence <= after + 1) continue;
+    const Segment& segment = *segments_[number];
+    uint64_t offset = 0;
+    absl::Status read = absl::OkStatus();
+    if (segment.first_sequence > last + 1) {
+      read =
+          absl::DataLossError(absl::StrCat("records ", last + 1, " to ", segment.first_sequence - 1,
+                                           " are missing before offset 0 of ", Quoted(segment.file.path().string())));
+    }
+    // A segment is made just before its first record is written.
+    if (read.ok() && segment.bytes == 0) {
+      read = absl::DataLossError(Quoted(segment.file.path().string()) + " is damaged at offset 0: it is empty");
+    }
+    for (uint64_t sequence = segment.first_sequence; read.ok() && offset < segment.bytes; ++sequence) {
+      read = ReadFrame(segment.file, segment.bytes, offset, sequence, payload);
+      if (!read.ok()) break;
+      offset += sizeof(FrameHeader) + payload.size();
+      if (sequence <= last) continue;
+      EMBER_RETURN_IF_ERROR(visit(sequence, payload));
+      last = sequence;
+    }
+    if (read.ok()) continue;
+    if (!absl::IsDataLoss(read) || last < synced_) return read;
+    LOG(WARNING) << "dropping the journal's torn tail: " << read.message();
+    EMBER_RETURN_IF_ERROR(CutTail(number, offset));
+  }
+  if (last < synced_) {
+    const std::string end = segments_.empty() ? Quoted(folder_.path().string())
+                                              : absl::StrCat(Quoted(segments_.back()->file.path().string()),
+                                                             " at offset ", segments_.back()->bytes);
+    return absl::DataLossError(
+        absl::StrCat("the journal ends with record ", last, " in ", end, ", but it was synced up to record ", synced_));
+  }
+  const std::lock_guard lock(mutex_);
+  appended_ = last;
+  return absl::OkStatus();
+}
+
+absl::Status Journal::CutTail(size_t segment_number, uint64_t offset) {
+  const std::lock_guard lock(mutex_);
+  while (segments_.size() > segment_number + (offset > 0 ? 1 : 0)) {
+    EMBER_RETURN_IF_ERROR(RemoveAll(segments_.back()->file.path()));
+    bytes_ -= segments_.back()->bytes;
+    segments_.pop_back();
+  }
+  EMBER_RETURN_IF_ERROR(folder_.Sync());
+  if (offset == 0) return absl::OkStatus();
+  Segment& segment = *segments_.back();
+  bytes_ -= std::exchange(segment.bytes, offset) - offset;
+  EMBER_RETURN_IF_ERROR(segment.file.Truncate(offset));
+  return segment.file.Sync();
+}
+
+absl::Status Journal::Append(uint64_t sequence, FrameHeader header, absl::string_view payload) {
+  std::unique_lock lock(mutex_);
+  EMBER_RETURN_IF_ERROR(broken_);
+  // After a failed first append, the segment for this sequence number is there already.
+  if (start_segment_ && (segments_.empty() || segments_.back()->first_sequence != sequence)) {
+    const std::string name = absl::StrFormat("%020d%s", sequence, kSegmentSuffix);
+    EMBER_ASSIGN_OR_RETURN(File file, File::Open(folder_.path() / name, O_RDWR | O_CREAT | O_TRUNC));
+    segments_.push_back(std::make_shared<Segment>(
+        Segment{.first_sequence = sequence, .file = std::move(file), .entry_unsynced = true}));
+  }
+  start_segment_ = false;
+  const std::shared_ptr<Segment> segment = segments_.back();
+  const uint64_t offset = segment->bytes;
+  lock.unlock();
+
+  absl::Status written = segment->file.WriteAt(offset, {header.Seal(sequence), payload});
+  const absl::Status undone = written.ok() ? written : segment->file.Truncate(offset);
+  lock.lock();
+  broken_.Update(WithContext(undone, kBroken));
+  EMBER_RETURN_IF_ERROR(written);
+  segment->bytes += header.frame_bytes();
+  segment->unsynced = true;
+  bytes_ += header.frame_bytes();
+  bytes_ever_appended_ += header.frame_bytes();
+  appended_ = sequence;
+  return absl::OkStatus();
+}
+
+absl::Status Journal::Sync(uint64_t sequence) {
+  const std::lock_guard sync_lock(sync_mutex_);
+  if (sequence <= synced_) return absl::OkStatus();
+  const absl::Status status = SyncSegments();
+  const std::lock_guard lock(mutex_);
+  broken_.Update(WithContext(status, kBroken));
+  return broken_;
+}
+
+absl::Status Journal::SyncSegments() {
+  std::vector<std::pair<std::shared_ptr<Segment>, uint64_t>> unsynced;
+  bool new_files = false;
+  uint64_t appended = 0;
+  {
+    const std::lock_guard lock(mutex_);
+    EMBER_RETURN_IF_ERROR(broken_);
+    appended = appended_;
+    for (const std::shared_ptr<Segment>& segment : segments_) {
+      if (std::exchange(segment->unsynced, false)) unsynced.emplace_back(segment, segment->bytes);
+      new_files |= std::exchange(segment->entry_unsynced, false);
+    }
+  }
+  for (const auto& [segment, bytes] : unsynced) {
+    EMBER_RETURN_IF_ERROR(segment->file.Sync());
+    // The journal is read only after a crash, and would otherwise push RocksDB's files out of memory.
+    constexpr uint64_t kStep = uint64_t{4} << 20;
+    segment->file.Uncache(bytes / kStep * kStep);
+  }
+  if (new_files) EMBER_RETURN_IF_ERROR(folder_.Sync());
+  if (appended <= synced_) return absl::OkStatus();
+  synced_ = appended;
+  // The records are durable either way. A stale mark only makes damage to them look like a torn tail.
+  const absl::Status marked = mark_.WriteAt(0, {EncodeMark(synced_)});
+  LOG_IF(WARNING, !marked.ok()) << marked.message();
+  return absl::OkStatus();
+}
+
+absl::Status Journal::Release(uint64_t sequence, uint64_t kept_bytes) {
+  const std::lock_guard releasing(release_mutex_);
+  while (true) {
+    std::unique_lock lock(mutex_);
+    if (segments_.empty() || segments_.front()->first_sequence > sequence) return absl::OkStatus();
+    // A follower appends a record before it numbers it, so a segment may reach past the point at which it was closed.
+    const uint64_t last = segments_.size() > 1 ? segments_[1]->first_sequence - 1 : appended_;
+    if (last > sequence || (kept_bytes > 0 && bytes_ <= kept_bytes)) return absl::OkStatus();
+    const std::shared_ptr<Segment> segment = segments_.front();
+    lock.unlock();
+    EMBER_RETURN_IF_ERROR(RemoveAll(segment->file.path()));
+    lock.lock();
+    bytes_ -= segment->bytes;
+    segments_.pop_front();
+    // Closing a large file takes long, so `segment` must outlive the lock.
+    lock.unlock();
+  }
+}
+
+absl::StatusOr<std::vector<std::string>> Journal::Read(uint64_t after, size_t bytes, uint64_t& offset) const {
+  std::vector<std::string> records;
+  std::unique_lock lock(mutex_);
+  if (after >= appended_) return records;
+  const auto later = std::ranges::upper_bound(segments_, after + 1, {}, &Segment::first_sequence);
+  const auto gone = [&] { return absl::OutOfRangeError(absl::StrCat("the journal no longer has record ", after + 1)); };
+  if (later == segments_.begin()) return gone();
+  const std::shared_ptr<const Segment> segment = later[-1];
+  const uint64_t end = segment->bytes;
+  lock.unlock();
+
+  if (!ReadFrameHeader(segment->file, end, std::min(offset, end), after + 1).ok()) {
+    offset = 0;
+    for (uint64_t sequence = segment->first_sequence; sequence <= after && offset < end; ++sequence) {
+      EMBER_ASSIGN_OR_RETURN(const FrameHeader header, ReadFrameHeader(segment->file, end, offset, sequence));
+      offset += header.frame_bytes();
+    }
+  }
+  if (offset == end) return gone();
+  for (const uint64_t enough = std::min(end, offset + bytes); offset < enough;) {
+    std::string& payload = records.emplace_back();
+    EMBER_RETURN_IF_ERROR(ReadFrame(segment->file, end, offset, after + records.size(), payload));
+    offset += sizeof(FrameHeader) + payload.size();
+  }
+  return records;
+}
+
+uint64_t Journal::released() const {
+  const std::lock_guard lock(mutex_);
+  return segments_.empty() ? appended_ : segments_.front()->first_sequence - 1;
+}
+
+uint64_t Journal::appended() const {
+  const std::lock_guard lock(mutex_);
+  return appended_;
+}
+
+uint64_t Journal::bytes() const {
+  const std::lock_guard lock(mutex_);
+  return bytes_;
+}
+
+uint64_t Journal::open_segment_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return segments_.empty() ? 0 : segments_.back()->bytes;
+}
+
+uint64_t Journal::bytes_ever_appended() const {
+  const std::lock_guard lock(mutex_);
+  return bytes_ever_appended_;
+}
+
+}  // namespace emberps

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "server/storage/file.h"
+#include "server/storage/frame.h"
+
+namespace emberps {
+
+// Numbered, checksummed records in a folder of segment files. Append and StartSegment are called by one thread at a
+// time; the rest is thread-safe.
+class Journal {
+ public:
+  using Visitor = absl::FunctionRef<absl::Status(uint64_t sequence, const std::string& payload)>;
+
+  // Makes durable whatever the folder holds.
+  static absl::StatusOr<std::unique_ptr<Journal>> Open(const std::filesystem::path& folder);
+
+  // Visits the records that follow `after`, in order. Call it once, before anything is appended or released. Damage
+  // past the last record known to be synced is a torn tail, and is cut off. Before it, damage is DATA_LOSS.
+  absl::Status Replay(uint64_t after, Visitor visit);
+
+  // Within a segment, `sequence` is one more than the last. A failure leaves the journal as it was.
+  absl::Status Append(uint64_t sequence, FrameHeader header, absl::string_view payload);
+
+  // The next record begins a new file, so that all before it can be released.
+  void StartSegment() { start_segment_ = true; }
+
+  // Makes the records up to `sequence` durable, sharing one sync among callers. After a failed sync nobody can tell
+  // what the disk holds, so from then on Sync and Append fail.
+  absl::Status Sync(uint64_t sequence);
+
+  // Deletes segments that hold nothing after `sequence`, at which StartSegment was called, from the oldest on and for
+  // as long as the journal has more than `kept_bytes`.
+  absl::Status Release(uint64_t sequence, uint64_t kept_bytes = 0);
+
+  // Reads about `bytes` of the records that follow `after`, or none if there are none yet. `offset` is what the call
+  // before left in it, or any guess. OUT_OF_RANGE if they have been released.
+  absl::StatusOr<std::vector<std::string>> Read(uint64_t after, size_t bytes, uint64_t& offset) const;
+
+  // It holds the records after released() and up to appended().
+  uint64_t released() const;
+  uint64_t appended() const;
+  uint64_t bytes() const;
+  uint64_t open_segment_bytes() const;
+  uint64_t bytes_ever_appended() const;
+
+ private:
+  struct Segment {
+    uint64_t first_sequence;
+    File file;
+    uint64_t bytes = 0;
+    bool unsynced = false;
+    bool entry_unsynced = false;
+  };
+
+  Journal(File folder, File mark, uint64_t synced);
+
+  absl::Status CutTail(size_t segment_number, uint64_t offset);
+  absl::Status SyncSegments();
+
+  const File folder_;
+  bool start_segment_ = true;
+
+  // Held through Release, and taken before `mutex_`.
+  std::mutex release_mutex_;
+  // Held through a sync, and taken before `mutex_`.
+  std::mutex sync_mutex_;
+  // Holds `synced_`. It is written after each sync and not synced itself, so it may understate but never overstates.
+  const File mark_;
+  uint64_t synced_;
+
+  mutable std::mutex mutex_;
+  std::deque<std::shared_ptr<Segment>> segments_;
+  uint64_t appended_ = 0;
+  uint64_t bytes_ = 0;
+  uint64_t bytes_ever_appended_ = 0;
+  absl::Status broken_;
+};
+
+}  // namespace emberps

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "server/storage/row.h"
+
+namespace rocksdb {
+class ColumnFamilyHandle;
+class CompactionFilter;
+class DB;
+class Env;
+class Iterator;
+class SstFileWriter;
+}  // namespace rocksdb
+
+namespace emberps {
+
+// Rows in RocksDB, and a few named notes beside them. Everything arrives as sorted files that RocksDB ingests, so it
+// keeps no memtable and no log of its own. Its memory is bounded whatever the number of rows. Thread-safe.
+class RowStore {
+ public:
+  // Changes that become visible and durable together, or not at all.
+  class Batch {
+   public:
+    explicit Batch(RowStore& store);
+    ~Batch();
+
+    // Rows come in ascending order of their keys. A batch that has failed is only destroyed.
+    absl::Status Put(const RowKey& key, absl::string_view row);
+
+    // Deletes every row of a table that this batch does not otherwise touch.
+    void DeleteTable(uint32_t table) { deleted_tables_.push_back(table); }
+    void SetNote(const std::string& name, std::string value) { notes_[name] = std::move(value); }
+
+    absl::Status Commit();
+
+   private:
+    absl::Status StartFile(rocksdb::ColumnFamilyHandle* family);
+    absl::Status FinishFile();
+    absl::Status PrepareFor(const RowKey& key);
+
+    RowStore& store_;
+    std::unique_ptr<rocksdb::SstFileWriter> writer_;
+    uint32_t last_table_ = 0;
+    std::vector<std::string> files_;
+    std::vector<uint32_t> deleted_tables_;
+    std::map<std::string, std::string> notes_;
+  };
+
+  // The rows as they were when it was made. It keeps their files on the disk, and must not outlive the store.
+  class Snapshot {
+   public:
+    using Visitor = absl::FunctionRef<absl::Status(uint64_t hash, absl::string_view row)>;
+
+    explicit Snapshot(const RowStore& store);
+    ~Snapshot();
+
+    // Visits the rows and markers of `first`'s table from its hash to `last_hash`, in order.
+    absl::Status Scan(const RowKey& first, uint64_t last_hash, Visitor visit);
+
+   private:
+    std::unique_ptr<rocksdb::Iterator> iterator_;
+  };
+
+  static absl::StatusOr<std::unique_ptr<RowStore>> Open(const std::filesystem::path& path);
+  ~RowStore();
+
+  // Calls `found` with the position and the bytes of each of `keys` that is stored. They are in ascending order.
+  absl::Status Read(std::span<const RowKey> keys, absl::FunctionRef<void(size_t, absl::string_view)> found) const;
+
+  // Visits rows and markers as Snapshot::Scan does, but only about `bytes` of them. Returns the hash to go on from, or
+  // nothing at the end.
+  absl::StatusOr<std::optional<uint64_t>> ReadPage(
+      const RowKey& first, size_t bytes, absl::FunctionRef<void(uint64_t hash, absl::string_view row)> visit) const;
+
+  // Rewrites a table's files without what has been deleted or replaced. It ends early, and well, when `stop` is set.
+  absl::Status Compact(uint32_t table, std::atomic<bool>& stop);
+
+  // Empty if it was never set.
+  absl::StatusOr<std::string> ReadNote(const std::string& name) const;
+
+  // UNAVAILABLE while RocksDB has so many files to merge that more would slow every read.
+  absl::Status CheckReadyForMore();
+
+  // Lets compaction drop the deletion markers up to this sequence number.
+  void ReleaseMarkers(uint64_t sequence) { markers_released_ = sequence; }
+
+  uint64_t DiskBytes() const;
+
+ private:
+  RowStore();
+
+  std::atomic<uint64_t> markers_released_ = 0;
+  std::unique_ptr<rocksdb::CompactionFilter> marker_filter_;
+  std::shared_ptr<rocksdb::Env> env_;
+  std::unique_ptr<rocksdb::DB> db_;
+  std::unique_ptr<rocksdb::ColumnFamilyHandle> rows_;
+  std::unique_ptr<rocksdb::ColumnFamilyHandle> notes_;
+  std::filesystem::path staging_;
+  std::atomic<uint64_t> next_file_ = 0;
+};
+
+}  // namespace emberps

@@ -1,0 +1,89 @@
+#include "server/storage/store_errors.h"
+
+#include <glog/logging.h>
+#include <rocksdb/db.h>
+#include <rocksdb/file_system.h>
+#include <rocksdb/listener.h>
+
+#include <array>
+#include <atomic>
+#include <cstdio>
+#include <string_view>
+
+namespace emberps {
+namespace {
+
+// RocksDB's own log is a file beside the data. In a build with assertions, such as Debian's, writing to it on a full
+// disk aborts the process.
+class ErrorLog final : public rocksdb::Logger {
+ public:
+  ErrorLog() : Logger(rocksdb::ERROR_LEVEL) {}
+
+  using Logger::Logv;
+  void Logv(const char* format, va_list arguments) override {
+    std::array<char, 1024> buffer{};
+    std::vsnprintf(buffer.data(), buffer.size(), format, arguments);
+    const std::string_view text = buffer.data();
+    LOG(WARNING) << "RocksDB: " << text.substr(0, text.find('\n'));
+  }
+  void LogHeader(const char* /*format*/, va_list /*arguments*/) override {}
+};
+
+// A write to the manifest that failed may have reached the disk all the same, so the table files that it names must
+// stay until a new manifest is in place. A failed ingestion would delete them.
+class CautiousFiles final : public rocksdb::FileSystemWrapper {
+ public:
+  CautiousFiles() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
+
+  const char* Name() const override { return "emberps.CautiousFiles"; }
+  rocksdb::IOStatus DeleteFile(const std::string& path, const rocksdb::IOOptions& options,
+                               rocksdb::IODebugContext* context) override {
+    if (manifest_in_doubt && path.ends_with(".sst")) return rocksdb::IOStatus::OK();
+    return target()->DeleteFile(path, options, context);
+  }
+
+  std::atomic<bool> manifest_in_doubt = false;
+};
+
+// Clears I/O errors, because RocksDB 7.8 cannot ingest again once one has stopped it, even after DB::Resume. That is
+// safe with no memtable and no write-ahead log: a failed compaction is tried again, and the next change begins a new
+// manifest if the old one failed.
+class ErrorListener final : public rocksdb::EventListener {
+ public:
+  explicit ErrorListener(std::shared_ptr<CautiousFiles> files) : files_(std::move(files)) {}
+
+  void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
+    if (!error->IsIOError()) return;
+    if (reason == rocksdb::BackgroundErrorReason::kManifestWrite) files_->manifest_in_doubt = true;
+    *error = rocksdb::Status::OK();
+  }
+  void OnExternalFileIngested(rocksdb::DB* db, const rocksdb::ExternalFileIngestionInfo& /*info*/) override {
+    ManifestWritten(*db);
+  }
+  void OnCompactionCompleted(rocksdb::DB* db, const rocksdb::CompactionJobInfo& info) override {
+    if (info.status.ok()) ManifestWritten(*db);
+  }
+
+ private:
+  // RocksDB stopped deleting obsolete files at the error. This also sweeps up those that were kept.
+  void ManifestWritten(rocksdb::DB& db) {
+    if (!files_->manifest_in_doubt.exchange(false)) return;
+    const rocksdb::Status enabled = db.EnableFileDeletions(/*force=*/true);
+    LOG_IF(WARNING, !enabled.ok()) << "RocksDB: " << enabled.ToString();
+  }
+
+  const std::shared_ptr<CautiousFiles> files_;
+};
+
+}  // namespace
+
+std::shared_ptr<rocksdb::Env> SurviveDiskErrors(rocksdb::DBOptions& options) {
+  const auto files = std::make_shared<CautiousFiles>();
+  std::shared_ptr<rocksdb::Env> env = rocksdb::NewCompositeEnv(files);
+  options.env = env.get();
+  options.info_log = std::make_shared<ErrorLog>();
+  options.listeners.push_back(std::make_shared<ErrorListener>(files));
+  return env;
+}
+
+}  // namespace emberps

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+namespace rocksdb {
+class Env;
+struct DBOptions;
+}  // namespace rocksdb
+
+namespace emberps {
+
+// Makes RocksDB outlive a full or failing disk: an I/O error fails the ingestion or compaction that met it, goes to the
+// server's log, and stops nothing else. The result must outlive the database.
+[[nodiscard]] std::shared_ptr<rocksdb::Env> SurviveDiskErrors(rocksdb::DBOptions& options);
+
+}  // namespace emberps

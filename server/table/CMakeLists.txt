@@ -1,0 +1,1 @@
+emberps_layer(emberps_table PUBLIC emberps_storage)

@@ -1,0 +1,153 @@
+#include "server/table/served_models.h"
+
+#include <glog/logging.h>
+
+#include <deque>
+
+#include "absl/strings/str_join.h"
+#include "common/status.h"
+#include "emberps_v1/status.pb.h"
+#include "server/table/checkpoint/restore.h"
+#include "server/table/checkpoint/serving_copy.h"
+
+namespace emberps {
+namespace {
+
+constexpr const char* kServedNote = "served";
+
+uint64_t ServedId(const v1::TableSpec& spec) {
+  return HashBytes(absl::StrCat(spec.name(), " ", spec.dim(), " ", absl::StrJoin(spec.shape(), "x"))) | 1;
+}
+
+}  // namespace
+
+ServedModels::Model ServedModels::Model::Of(const v1::ServedState::Model& stored) {
+  v1::RecoveryPoint point;
+  point.set_origin(stored.save_id());
+  *point.mutable_tables() = stored.tables();
+  std::map<uint32_t, RowCounts> counts;
+  for (int i = 0; i < std::min(stored.tables_size(), stored.rows_size()); ++i) {
+    counts[stored.tables(i).key_prefix()].present = static_cast<int64_t>(stored.rows(i));
+  }
+  const auto unused = std::make_shared<std::promise<void>>();
+  const auto destroy = [unused](const Ledger* ledger) {
+    delete ledger;
+    unused->set_value();
+  };
+  return {stored.name(), std::shared_ptr<const Ledger>(new Ledger(point, counts), destroy), unused->get_future()};
+}
+
+absl::StatusOr<std::unique_ptr<ServedModels>> ServedModels::Open(const std::filesystem::path& folder,
+                                                                 const ServerOptions& options) {
+  std::unique_ptr<ServedModels> models(new ServedModels(options));
+  EMBER_ASSIGN_OR_RETURN(models->store_, RowStore::Open(folder));
+  EMBER_ASSIGN_OR_RETURN(models->cache_, RowCache::Create(options.cache_bytes, options.shard, *models->store_, [] {}));
+  EMBER_ASSIGN_OR_RETURN(const std::string note, models->store_->ReadNote(kServedNote));
+  if (!models->state_.ParseFromString(note)) return absl::DataLossError("the list of loaded checkpoints is damaged");
+  models->current_ = Model::Of(models->state_.current());
+  models->other_ = Model::Of(models->state_.other());
+  models->warm_up_.emplace(models->follows_flag() ? BackgroundTask::Pause(0) : std::nullopt,
+                           [raw = models.get()] { return raw->WarmUp(); });
+  return models;
+}
+
+bool ServedModels::Has(uint64_t save_id) const { return save_id != 0 && Use(save_id)->origin() == save_id; }
+
+std::shared_ptr<const Ledger> ServedModels::Use(uint64_t save_id) const {
+  const std::lock_guard lock(mutex_);
+  return save_id != 0 && other_.ledger->origin() == save_id ? other_.ledger : current_.ledger;
+}
+
+absl::Status ServedModels::Store(RowStore::Batch& batch, const v1::ServedState& state) {
+  batch.SetNote(kServedNote, state.SerializeAsString());
+  EMBER_RETURN_IF_ERROR(batch.Commit());
+  state_ = state;
+  return absl::OkStatus();
+}
+
+absl::Status ServedModels::DropOther() {
+  if (!state_.has_other()) return absl::OkStatus();
+  std::unique_lock lock(mutex_);
+  const std::future<void> unused = std::exchange(other_, Model::Of({})).unused;
+  lock.unlock();
+  // Needs no deadline: each user is a read, or a pass that fits the cache.
+  unused.wait();
+  RowStore::Batch batch(*store_);
+  for (const v1::StoredTable& table : state_.other().tables()) {
+    batch.DeleteTable(table.key_prefix());
+    cache_->ForgetTable(table.key_prefix());
+  }
+  v1::ServedState state = state_;
+  state.clear_other();
+  return Store(batch, state);
+}
+
+absl::Status ServedModels::Load(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, Progress& progress) {
+  EMBER_RETURN_IF_ERROR(DropOther());
+  v1::ServedState state = state_;
+  v1::ServedState::Model& model = *state.mutable_other();
+  model.set_name(checkpoint.path().filename());
+  model.set_save_id(manifest.save_id());
+  // Without the optimizer's state, more rows fit the cache.
+  std::deque<ServingCopy> copies;
+  for (v1::StoredTable table : manifest.tables()) {
+    table.set_id(ServedId(table.spec()));
+    table.set_key_prefix(state.next_key_prefix());
+    state.set_next_key_prefix(state.next_key_prefix() + 1);
+    *model.add_tables() = copies.emplace_back(table, Table(table).value_type).table().Save();
+    model.add_rows(0);
+  }
+  // If this load fails in a way that leaves it open whether the store took it, the next must not reuse its keys.
+  state_.set_next_key_prefix(state.next_key_prefix());
+  RowStore::Batch batch(*store_);
+  const auto put = [&](int table, uint64_t hash, absl::string_view saved) {
+    const absl::string_view row = copies[table].Convert(saved);
+    if (row.empty()) return absl::OkStatus();
+    model.set_rows(table, model.rows(table) + 1);
+    return batch.Put(copies[table].table().KeyAt(hash), row);
+  };
+  EMBER_RETURN_IF_ERROR(ReadSavedShard(checkpoint, manifest, options_.shard, progress, put));
+  EMBER_RETURN_IF_ERROR(Store(batch, state));
+  Model loaded = Model::Of(model);
+  const std::lock_guard lock(mutex_);
+  other_ = std::move(loaded);
+  return absl::OkStatus();
+}
+
+absl::Status ServedModels::SwitchTo(uint64_t save_id) {
+  v1::ServedState state = state_;
+  const bool swaps = state.current().save_id() != save_id;
+  if (swaps) state.mutable_current()->Swap(state.mutable_other());
+  state.set_flag(options_.serve);
+  RowStore::Batch batch(*store_);
+  EMBER_RETURN_IF_ERROR(Store(batch, state));
+  const std::lock_guard lock(mutex_);
+  if (swaps) std::swap(current_, other_);
+  warm_up_->Request();
+  return absl::OkStatus();
+}
+
+BackgroundTask::Pause ServedModels::WarmUp() {
+  const std::shared_ptr<const Ledger> model = Use(0);
+  for (const std::shared_ptr<Table>& table : model->tables()) {
+    const absl::Status loaded = cache_->Preload(table->key_prefix, table->row_floats, table->rows, stop_);
+    LOG_IF(WARNING, !loaded.ok()) << "cannot fill the cache: " << loaded.message();
+  }
+  return std::nullopt;
+}
+
+void ServedModels::Describe(bool brief, v1::ServerStatus& status) {
+  status.set_shard(options_.shard.index);
+  status.set_num_shards(options_.shard.count);
+  status.set_max_write_bytes(cache_->max_change_bytes());
+  cache_->Describe(*status.mutable_cache());
+  status.set_store_bytes(store_->DiskBytes());
+  const std::lock_guard lock(mutex_);
+  status.set_origin(current_.ledger->origin());
+  status.mutable_serving()->set_checkpoint(current_.name);
+  status.mutable_serving()->set_other_origin(other_.ledger->origin());
+  if (brief) return;
+  for (const std::shared_ptr<Table>& table : current_.ledger->tables()) *status.add_tables() = table->Describe();
+}
+
+}  // namespace emberps

@@ -1,0 +1,1 @@
+emberps_tests(server_tests emberps_service)
