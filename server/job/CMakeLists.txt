@@ -1,0 +1,1 @@
+emberps_layer(emberps_job PUBLIC emberps_table)

@@ -1,0 +1,128 @@
+#include "server/job/membership.h"
+
+#include <algorithm>
+
+#include "common/limits.h"
+#include "common/random_id.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "common/transport.h"
+
+namespace emberps {
+
+absl::StatusOr<bool> Membership::Join(const v1::JoinRequest& request, std::unique_lock<std::mutex>& lock,
+                                      Deadline deadline) {
+  const v1::MemberRef& ref = request.member();
+  while (true) {
+    const v1::StoredMember* holder = job_.member(ref.rank());
+    if (holder != nullptr && holder->client() == ref.client()) return false;
+    absl::Status joined;
+    if (ref.run() != 0) {
+      joined = ref.run() == job_.stored().definition().run() ? Seat(ref, deadline) : BeginRun(request, deadline);
+    } else if (!job_.exists()) {
+      joined = BeginRun(request, deadline);
+    } else if (!Clashes(request)) {
+      joined = Seat(ref, deadline);
+    } else if (const std::optional<std::vector<uint32_t>> living = Survey(ref.client())) {
+      claims_.erase(ref.client());
+      joined = living->empty() ? BeginRun(request, deadline) : Contest(request, *living, deadline);
+    } else if (Clock::now() < deadline) {
+      // Heartbeats do not take the job's lock, so they wake nobody.
+      job_.changed.wait_until(lock, std::min(deadline, Clock::now() + HeartbeatPeriod(job_.lease()) / 4));
+      continue;
+    } else {
+      return absl::UnavailableError(absl::StrCat("finding out whether the earlier workers of ", job_.title(), " live"));
+    }
+    EMBER_RETURN_IF_ERROR(joined);
+    return true;
+  }
+}
+
+bool Membership::HasSameShape(const v1::JoinRequest& request) const {
+  return request.mode() == job_.stored().definition().mode() && request.world_size() == job_.world_size();
+}
+
+bool Membership::Clashes(const v1::JoinRequest& request) const {
+  const v1::StoredMember* holder = job_.member(request.member().rank());
+  const bool abandoned = job_.stored().name().empty() && std::ranges::all_of(job_.stored().members(), [&](auto& entry) {
+                           return job_.HasLapsed(entry.second);
+                         });
+  return abandoned || (holder != nullptr && holder->client() != 0) || !HasSameShape(request) ||
+         !job_.stored().failure().empty();
+}
+
+std::optional<std::vector<uint32_t>> Membership::Survey(uint64_t claimant) {
+  const Clock::time_point now = Clock::now();
+  if (claims_.size() > kMaxWorkers) claims_.clear();
+  const Clock::time_point claimed = claims_.try_emplace(claimant, now).first->second;
+  std::vector<uint32_t> living;
+  for (const auto& [rank, member] : job_.stored().members()) {
+    if (member.left() || !job_.HeardSince(member, now - job_.three_heartbeats())) continue;
+    // What a worker sent just before it died may arrive just after its successor's claim.
+    if (!job_.HeardSince(member, claimed + HeartbeatPeriod(job_.lease()) / 2)) return std::nullopt;
+    living.push_back(rank);
+  }
+  std::ranges::sort(living);
+  return living;
+}
+
+absl::Status Membership::Contest(const v1::JoinRequest& request, const std::vector<uint32_t>& living,
+                                 Deadline deadline) {
+  const uint32_t rank = request.member().rank();
+  const v1::StoredMember* holder = job_.member(rank);
+  // A worker that has finished and comes again belongs to the next job.
+  if ((holder != nullptr && holder->left()) || !job_.stored().failure().empty()) {
+    return absl::UnavailableError(absl::StrCat("the last run of ", job_.title(), " still has ", RankList(living)));
+  }
+  if (!HasSameShape(request)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(job_.title(), " runs in mode ", job_.stored().definition().mode(), " with ", job_.world_size(),
+                     " workers, but this worker asks for mode ", request.mode(), " with ", request.world_size()));
+  }
+  if (std::ranges::binary_search(living, rank)) {
+    return absl::AlreadyExistsError(absl::StrCat("rank ", rank, " of ", job_.title(), " is held by a living worker"));
+  }
+  return Seat(request.member(), deadline);
+}
+
+absl::Status Membership::BeginRun(const v1::JoinRequest& request, Deadline deadline) {
+  const v1::MemberRef& ref = request.member();
+  v1::Record record;
+  v1::JobDefinition& definition = *record.mutable_job()->mutable_definition();
+  definition.set_run(ref.run() != 0 ? ref.run() : RandomId());
+  definition.set_owner(ref.run() != 0 ? request.owner() : definition.run());
+  definition.set_mode(request.mode());
+  definition.set_world_size(request.world_size());
+  definition.set_lease_ms(request.lease_ms());
+  auto& members = *record.mutable_job()->mutable_members();
+  // A named job that did not finish is still the same job: it owns its tables, and its finished workers stay finished.
+  if (ref.run() == 0 && !job_.stored().name().empty() && job_.exists() && HasSameShape(request)) {
+    definition.set_owner(job_.stored().definition().owner());
+    for (const auto& [rank, member] : job_.stored().members()) {
+      if (member.left() && request.mode() != "sync") members[rank].set_left(true);
+    }
+  }
+  members[ref.rank()].set_client(ref.client());
+  members[ref.rank()].set_left(false);
+  return job_.Commit(record, deadline);
+}
+
+absl::Status Membership::Seat(const v1::MemberRef& ref, Deadline deadline) {
+  if (ref.rank() >= job_.world_size()) return absl::InvalidArgumentError("the job has no such rank");
+  v1::StoredMember member;
+  member.set_client(ref.client());
+  member.set_restarted(job_.member(ref.rank()) != nullptr);
+  return job_.CommitMember(ref.rank(), member, deadline);
+}
+
+absl::Status Membership::Leave(const v1::MemberRef& ref, Deadline deadline) {
+  const v1::StoredMember* holder = job_.member(ref.rank());
+  if (holder == nullptr || holder->client() != ref.client() || holder->left()) return absl::OkStatus();
+  const auto left = std::ranges::count_if(job_.stored().members(), [](auto& entry) { return entry.second.left(); });
+  if (left + 1 == job_.world_size()) return job_.End(deadline);
+  v1::StoredMember member = *holder;
+  member.set_left(true);
+  return job_.CommitMember(ref.rank(), member, deadline);
+}
+
+}  // namespace emberps

@@ -1,0 +1,63 @@
+#include <glog/logging.h>
+#include <malloc.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <future>
+#include <iostream>
+
+#include "common/status.h"
+#include "config/command_line.h"
+#include "config/server_flags.h"
+#include "server/service/heap_trimmer.h"
+#include "server/service/server.h"
+
+namespace emberps {
+namespace {
+
+void TuneProcess() {
+  // Message buffers are reused from the heap, instead of being mapped and faulted in for every request.
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  // gRPC's many threads would otherwise each keep such a heap.
+  mallopt(M_ARENA_MAX, 4);
+  // RocksDB keeps many files open, and each worker has a connection.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  // These come back as errors of the call that caused them.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+absl::Status Run(int argc, char** argv) {
+  EMBER_ASSIGN_OR_RETURN(const ServerFlags flags, LoadServerFlags(argc, argv));
+  FLAGS_logtostderr = true;
+  google::InitGoogleLogging(argv[0]);
+  TuneProcess();
+
+  // Blocked before any thread starts, so that only sigwait takes them.
+  sigset_t stop_signals;
+  sigemptyset(&stop_signals);
+  sigaddset(&stop_signals, SIGTERM);
+  sigaddset(&stop_signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+
+  HeapTrimmer trimmer(flags.options.cache_bytes);
+  auto starting = std::async(std::launch::async, [&] { return Server::Start(flags.options, flags.access); });
+  while (starting.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout) {
+    // Recovery may be long, and is as safe to cut short as anything else.
+    if (const timespec now{}; sigtimedwait(&stop_signals, nullptr, &now) > 0) std::_Exit(0);
+  }
+  EMBER_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, starting.get());
+  std::cout << "listening on " << server->address() << std::endl;
+  int signal = 0;
+  sigwait(&stop_signals, &signal);
+  return server->Stop();
+}
+
+}  // namespace
+}  // namespace emberps
+
+int main(int argc, char** argv) { return emberps::ExitCode("ps_server", emberps::Run(argc, argv)); }

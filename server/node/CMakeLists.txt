@@ -1,0 +1,1 @@
+emberps_layer(emberps_node PUBLIC emberps_job)

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+
+#include "common/service_limits.h"
+
+namespace emberps {
+
+// An amount that requests borrow from. Nothing waits for it: a request that finds too little is refused. Thread-safe.
+class Pool {
+ public:
+  explicit Pool(size_t capacity) : capacity_(capacity) {}
+
+  // A part of a pool, until it is destroyed or replaced.
+  class Loan {
+   public:
+    Loan() = default;
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() { Return(); }
+
+    // Becomes `amount` of `pool`, or all of it if it is smaller. On failure it stays as it was.
+    [[nodiscard]] bool GrowTo(Pool& pool, size_t amount);
+    void Return();
+
+   private:
+    Pool* pool_ = nullptr;
+    size_t amount_ = 0;
+  };
+
+  size_t used() const { return used_.load(std::memory_order_relaxed); }
+
+ private:
+  const size_t capacity_;
+  std::atomic<size_t> used_ = 0;
+};
+
+// All that a server's calls hold.
+struct InFlight {
+  Pool requests{kMaxRequestsInFlight};
+  Pool small_bytes{kMaxSmallBytesInFlight};
+  Pool large_bytes{kMaxLargeBytesInFlight};
+  Pool streams{kMaxStreams};
+};
+
+}  // namespace emberps

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "server/service/connections.h"
+#include "server/service/gate.h"
+
+namespace emberps {
+namespace v1 {
+class ServerStatus;
+}  // namespace v1
+
+// A server's metrics in Prometheus's text format. `status` is null while it is not ready. docs/monitoring.md lists
+// them.
+std::string MetricsPage(const v1::ServerStatus* status, const Gate& gate, const Connections::Counts& connections);
+
+}  // namespace emberps

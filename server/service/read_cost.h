@@ -1,0 +1,22 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "server/node/role.h"
+
+namespace emberps {
+
+// Tells the memory that a read will take before it is made. Thread-safe.
+class ReadCost {
+ public:
+  size_t Of(const v1::ReadRequest& request, Role& role);
+
+ private:
+  size_t DimOf(const v1::TableRef& table, uint64_t origin, Role& role);
+
+  // Spares most reads a look at the catalog. Each is a table's id, with its dimension in place of the lowest 16 bits.
+  std::array<std::atomic<uint64_t>, 1024> dims_{};
+};
+
+}  // namespace emberps

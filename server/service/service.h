@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+
+#include "server/node/role.h"
+#include "server/service/gate.h"
+#include "server/service/read_cost.h"
+
+namespace emberps {
+
+// The RPCs of service.proto. Each passes on its deadline and calls the role. Thread-safe.
+class Service {
+ public:
+  explicit Service(Gate& gate);
+
+  // While there is none, every call is UNAVAILABLE. No call may be running when it is taken away.
+  void set_role(Role* role) { role_ = role; }
+
+  // What the Status RPC answers.
+  absl::Status Describe(bool brief, v1::ServerStatus& status);
+  // Not while the server starts, recovers, replaces its data or stops.
+  bool ready();
+
+ private:
+  // `handler` is absl::Status(Role&, Call&, Request&, Reply&). For training it takes a Node::State& first instead.
+  template <class Request, class Reply, class Handler>
+  void Add(const char* path, Gate::Rules rules, Handler handler);
+  template <class Request, class Reply, class Handler>
+  void AddForTraining(const char* path, Gate::Rules rules, Handler handler);
+
+  void AddReads();
+  void AddChanges();
+  void AddJobCalls();
+
+  Gate& gate_;
+  std::atomic<Role*> role_ = nullptr;
+  ReadCost read_cost_;
+  std::atomic<uint64_t> reads_ = 0;
+  std::atomic<uint64_t> writes_ = 0;
+  std::atomic<uint64_t> bytes_ = 0;
+};
+
+}  // namespace emberps

@@ -1,0 +1,103 @@
+#include "server/service/standard_services.h"
+
+#include <google/protobuf/descriptor.pb.h>
+
+#include <algorithm>
+#include <thread>
+#include <vector>
+
+#include "common/status.h"
+#include "common/text.h"
+#include "grpc/health/v1/health.pb.h"
+#include "grpc/reflection/v1alpha/reflection.pb.h"
+
+namespace emberps {
+namespace {
+
+using google::protobuf::DescriptorPool;
+using google::protobuf::FileDescriptor;
+using grpc::health::v1::HealthCheckRequest;
+using grpc::health::v1::HealthCheckResponse;
+using grpc::reflection::v1alpha::ServerReflectionRequest;
+using grpc::reflection::v1alpha::ServerReflectionResponse;
+
+constexpr const char* kOurService = "emberps.v1.ParameterServer";
+
+HealthCheckResponse::ServingStatus HealthOf(const std::string& service, const std::function<bool()>& ready) {
+  if (!service.empty() && service != kOurService) return HealthCheckResponse::SERVICE_UNKNOWN;
+  return ready() ? HealthCheckResponse::SERVING : HealthCheckResponse::NOT_SERVING;
+}
+
+absl::Status Watch(Stream& stream, const std::function<bool()>& ready) {
+  HealthCheckRequest request;
+  EMBER_ASSIGN_OR_RETURN(const bool asked, stream.Read(request));
+  for (HealthCheckResponse reply; asked && !stream.cancelled(); std::this_thread::sleep_for(Milliseconds(100))) {
+    const HealthCheckResponse::ServingStatus health = HealthOf(request.service(), ready);
+    if (health == reply.status()) continue;
+    reply.set_status(health);
+    if (!stream.Write(reply)) break;
+  }
+  return absl::OkStatus();
+}
+
+// The file, then all that it imports.
+void AddFiles(const FileDescriptor& first, ServerReflectionResponse& reply) {
+  std::vector<const FileDescriptor*> files = {&first};
+  for (size_t next = 0; next < files.size(); ++next) {
+    const FileDescriptor& file = *files[next];
+    google::protobuf::FileDescriptorProto description;
+    file.CopyTo(&description);
+    reply.mutable_file_descriptor_response()->add_file_descriptor_proto(description.SerializeAsString());
+    for (int i = 0; i < file.dependency_count(); ++i) {
+      if (std::ranges::count(files, file.dependency(i)) == 0) files.push_back(file.dependency(i));
+    }
+  }
+}
+
+ServerReflectionResponse Reflect(const ServerReflectionRequest& request) {
+  const DescriptorPool& pool = *DescriptorPool::generated_pool();
+  ServerReflectionResponse reply;
+  reply.set_valid_host(request.host());
+  *reply.mutable_original_request() = request;
+  const FileDescriptor* file = request.has_file_by_filename()
+                                   ? pool.FindFileByName(request.file_by_filename())
+                                   : pool.FindFileContainingSymbol(request.file_containing_symbol());
+  if (file != nullptr) {
+    AddFiles(*file, reply);
+  } else if (request.has_list_services()) {
+    for (const char* name : {kOurService, "grpc.health.v1.Health", "grpc.reflection.v1alpha.ServerReflection"}) {
+      reply.mutable_list_services_response()->add_service()->set_name(name);
+    }
+  } else if (pool.FindMessageTypeByName(request.all_extension_numbers_of_type()) != nullptr) {
+    // No message has extensions.
+    reply.mutable_all_extension_numbers_response()->set_base_type_name(request.all_extension_numbers_of_type());
+  } else {
+    reply.mutable_error_response()->set_error_code(static_cast<int>(absl::StatusCode::kNotFound));
+    reply.mutable_error_response()->set_error_message("there is no such file, symbol or extension");
+  }
+  return reply;
+}
+
+}  // namespace
+
+void AddHealthService(Gate& gate, const std::function<bool()>& ready) {
+  gate.Add<HealthCheckRequest, HealthCheckResponse>(
+      "/grpc.health.v1.Health/Check", {.rights = Rights::kNone, .counted = false},
+      [ready](Call&, const HealthCheckRequest& request, HealthCheckResponse& reply) {
+        reply.set_status(HealthOf(request.service(), ready));
+        if (reply.status() != HealthCheckResponse::SERVICE_UNKNOWN) return absl::OkStatus();
+        return absl::NotFoundError("there is no service " + Quoted(request.service()));
+      });
+  gate.AddStream("/grpc.health.v1.Health/Watch", [ready](Stream& stream) { return Watch(stream, ready); });
+}
+
+void AddReflectionService(Gate& gate) {
+  gate.AddStream("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", [](Stream& stream) -> absl::Status {
+    for (ServerReflectionRequest request;;) {
+      EMBER_ASSIGN_OR_RETURN(const bool asked, stream.Read(request));
+      if (!asked || !stream.Write(Reflect(request))) return absl::OkStatus();
+    }
+  });
+}
+
+}  // namespace emberps

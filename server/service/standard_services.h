@@ -1,0 +1,14 @@
+#pragma once
+
+#include <functional>
+
+#include "server/service/gate.h"
+
+// gRPC's health and reflection services, for anyone who can connect. They go through the gate because gRPC's own
+// implementations take any number of streams, and parse messages as large as a push.
+namespace emberps {
+
+void AddHealthService(Gate& gate, const std::function<bool()>& ready);
+void AddReflectionService(Gate& gate);
+
+}  // namespace emberps

@@ -1,0 +1,2 @@
+emberps_tests(service_tests emberps_worker emberps_service emberps_standard_proto)
+add_dependencies(service_tests ps_server ps_ctl)
