@@ -1,0 +1,361 @@
+"""A process's connection to the servers, and its place in a job."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING, Literal, NoReturn, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from emberps import _native
+from emberps._arrays import Floats, Mask, Path, as_floats, as_numbers, as_path
+from emberps._errors import Error, InvalidArgumentError, NotFoundError
+from emberps._lookup import Slot
+from emberps._specs import (
+    FileFormat,
+    IfExists,
+    InitializerSpec,
+    OptimizerSpec,
+    Progress,
+    ServingType,
+    Sharing,
+    TableOptions,
+    any_option,
+)
+from emberps._tables import DenseTable, SparseTable
+from emberps._trainer import Handles, Trainer
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from emberps.torch._replica import Replica
+
+logger = logging.getLogger("emberps")
+
+Reads = Iterable[Slot | tuple[SparseTable, ArrayLike]]
+
+_clients: weakref.WeakSet[Client] = weakref.WeakSet()
+
+
+def open_clients() -> list[Client]:
+    return [client for client in list(_clients) if client._finalizer.alive]
+
+
+def connect(
+    servers: str | Sequence[str] | None = None,
+    *,
+    mode: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    job_id: str | None = None,
+    read_only: bool = False,
+    **settings: bool | int | float | str | None,
+) -> Client:
+    """Reaches every server and joins the job. Whatever is None comes from the environment.
+
+    `servers` is a list of `host:port` in shard order, or one string with commas. `mode` is "sync", "half_async",
+    "async" or "geo". Other keywords are communicator flags without their prefix, such as `send_queue_size=4`. A
+    `read_only` client joins no job and changes nothing, and may give a shard's replicas as "a|b".
+    """
+    addresses = [servers] if isinstance(servers, str) else [] if servers is None else servers
+    chosen = {name: value for name, value in {"mode": mode, **settings}.items() if value is not None}
+    worker = _native.Worker(addresses, rank, world_size, job_id, bool(read_only), chosen)
+    return Client(worker, ",".join(addresses) or os.environ.get("EMBERPS_SERVERS", ""), bool(read_only))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A complete checkpoint, with the rows that it restores and the bytes that it added to the disk."""
+
+    name: str
+    time: datetime
+    incremental: bool
+    rows: int
+    bytes: int
+    serving_copy: ServingType | None
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Totals since the client connected, except for `queue_depth`: the stepped batches that wait for a sender.
+
+    `sends` are the merges that the batches went out in, or in GEO the rounds. Times are summed over the threads.
+    """
+
+    queue_depth: int
+    batches: int
+    sends: int
+    merge_ratio: float
+    seconds_in_pull: float
+    seconds_in_step: float
+
+
+class Client:
+    """What `connect` returns. Any thread may call it, but a forked child may not.
+
+    It closes at the end of its `with` block or of the program. If an exception ends either, it is abandoned instead.
+    """
+
+    def __init__(self, worker: _native.Worker, servers: str, read_only: bool) -> None:
+        self._worker = worker
+        self._servers = servers
+        self._owner = os.getpid()
+        self._handles = Handles(worker)
+        self._replica: Replica | None = None
+        self._finalizer = weakref.finalize(self, _end_unclosed, worker, self._owner)
+        self.rank: int = worker.rank()
+        self.world_size: int = worker.world_size()
+        self.mode: str = worker.mode()
+        self.read_only: bool = read_only
+        _clients.add(self)
+
+    def describe_settings(self) -> str:
+        """The table of the settings in force, with the source of each."""
+        return self._worker.describe_settings()
+
+    def sparse_table(
+        self,
+        name: str,
+        dim: int | None = None,
+        optimizer: OptimizerSpec | None = None,
+        initializer: InitializerSpec | None = None,
+        *,
+        if_exists: IfExists = "resume",
+        **options: Unpack[TableOptions],
+    ) -> SparseTable:
+        """Opens a table, creating it if need be, by default with `Adagrad()` and `Uniform()`.
+
+        A name alone opens a table that exists. Another definition than the stored one is an error. `if_exists` says
+        what to do with a table that an earlier job left. `options` are `value_type`, `average_occurrences`,
+        `min_weight`, `max_weight`, `keep_counts`, `admission` and `expire_after`.
+        """
+        if dim is not None:
+            return SparseTable(self, self._worker.open_sparse(name, dim, optimizer, initializer, if_exists, options))
+        if (optimizer, initializer, if_exists) != (None, None, "resume") or any_option(options):
+            raise InvalidArgumentError(f"table {name!r}: a definition needs dim")
+        return SparseTable(self, self._worker.find_sparse(name))
+
+    def dense_table(
+        self,
+        name: str,
+        initial_values: ArrayLike | None = None,
+        optimizer: OptimizerSpec | None = None,
+        *,
+        if_exists: IfExists = "resume",
+        root_rank: int = 0,
+        sharing: Sharing = "all",
+        group_size: int = 0,
+    ) -> DenseTable:
+        """Opens a table, creating it if need be from the root rank's values, by default with `Adam()`.
+
+        A name alone opens a table that exists. With `sharing`, each group of `group_size` workers trains its own copy.
+        """
+        definition = (optimizer, if_exists, root_rank, sharing, group_size)
+        if initial_values is not None:
+            values = as_floats(initial_values, f"initial values for table {name!r}")
+            return DenseTable(self, self._worker.open_dense(name, values, *definition))
+        if definition != (None, "resume", 0, "all", 0):
+            raise InvalidArgumentError(f"table {name!r}: a definition needs initial values")
+        return DenseTable(self, self._worker.find_dense(name))
+
+    def drop(self, name: str) -> None:
+        """Flushes, then deletes the table and its rows. Handles to it fail from then on."""
+        self._worker.drop(name)
+
+    def pull(self, reads: Iterable[tuple[SparseTable, ArrayLike]]) -> list[Floats]:
+        """`SparseTable.pull` for several pairs of a table and its ids, in one round trip."""
+        with self._handles.for_pull() as trainer:
+            return trainer._pull_many(reads)
+
+    @overload
+    def lookup(
+        self,
+        reads: Reads,
+        timeout: float | None = ...,
+        *,
+        initial_values: bool = ...,
+        return_found: Literal[False] = ...,
+    ) -> list[Floats]: ...
+    @overload
+    def lookup(
+        self, reads: Reads, timeout: float | None = ..., *, initial_values: bool = ..., return_found: Literal[True]
+    ) -> list[tuple[Floats, Mask]]: ...
+    def lookup(
+        self, reads: Reads, timeout: float | None = None, *, initial_values: bool = False, return_found: bool = False
+    ) -> list[Floats] | list[tuple[Floats, Mask]]:
+        """Reads slots, or pairs of a table and its ids, in one round trip and from one checkpoint. Nothing changes.
+
+        An id that is not stored gives zeros, or with `initial_values` what a pull would. With `return_found`, each
+        result comes with a mask in the shape of its ids. `timeout` is seconds.
+        """
+        slots = [(each if isinstance(each, Slot) else Slot(*each))._prepare(with_found=return_found) for each in reads]
+        self._worker.lookup(slots, timeout, bool(initial_values))
+        if return_found:
+            return [(slot.rows, slot.found) for slot in slots]
+        return [slot.rows for slot in slots]
+
+    def step(self) -> None:
+        """Hands over what has been pushed since the last step, even nothing. What it waits for depends on the mode."""
+        with self._handles.for_push(last=True) as trainer:
+            trainer.step()
+
+    def trainers(self, count: int | None = None) -> list[Trainer]:
+        """Handles for `count` training threads, by default CPU_NUM. Take new ones for each epoch."""
+        return self._handles.create(count)
+
+    def flush(self) -> None:
+        """Returns when everything that this worker has stepped is applied, and its dense copies are fresh."""
+        self._worker.flush()
+        self._refresh_replica()
+
+    def barrier(self) -> None:
+        """Every worker calls this. It flushes, then waits for the others, sitting out the steps that they take."""
+        self._worker.barrier()
+        self._refresh_replica()
+
+    def sum(self, values: ArrayLike) -> NDArray[np.float64]:
+        """Every worker calls this, like a barrier, and gets the element-wise sum of their values."""
+        array = np.require(as_numbers(values, "values"), np.float64, ["C", "A"])
+        return np.array(self._worker.sum(array), np.float64).reshape(array.shape)
+
+    def save(
+        self,
+        name: str,
+        extra: bytes = b"",
+        *,
+        overwrite: bool = False,
+        incremental: bool = False,
+        keep: int = 0,
+        serving_copy: ServingType | None = None,
+    ) -> None:
+        """Every worker calls this, like a barrier. It writes every table to a checkpoint, with rank 0's `extra`.
+
+        `incremental` writes only what has changed. `keep`, unless 0, removes all but that many checkpoints afterwards.
+        `serving_copy` writes the weights alone, those of sparse tables in that type, for `ps_server --serve`.
+        """
+        if not isinstance(extra, bytes | bytearray | memoryview):
+            raise InvalidArgumentError(f"extra must be bytes, not {type(extra).__name__}")
+        self._worker.save(name, bytes(extra), bool(overwrite), bool(incremental), keep, serving_copy)
+        self._refresh_replica()
+
+    def restore(self, name: str | None) -> bytes:
+        """Every worker calls this, like a barrier. It replaces every table by the checkpoint's, and returns `extra`."""
+        if name is None:
+            raise NotFoundError("there is no checkpoint to restore")
+        extra = self._worker.restore(name)
+        if self._replica:
+            self._replica.restored()
+        return extra
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """The complete checkpoints, oldest first."""
+        return [
+            Checkpoint(name, datetime.fromtimestamp(time, timezone.utc), incremental, rows, size, serving_copy)
+            for name, time, incremental, rows, size, serving_copy in self._worker.checkpoints()
+        ]
+
+    def latest_checkpoint(self) -> str | None:
+        """The name of the newest complete checkpoint, if there is one."""
+        return self._worker.latest_checkpoint()
+
+    def serve(self, name: str) -> None:
+        """Switches servers that run under `--serve` to a checkpoint, with every listed replica. No lookup fails."""
+        self._worker.serve(name)
+
+    def read_extra(self, name: str | None = None) -> bytes:
+        """The `extra` bytes of a checkpoint, by default of the one being served."""
+        return self._worker.read_extra(name)
+
+    @property
+    def model_version(self) -> int:
+        """Goes up when this client finds the servers on another checkpoint. Reads under one value are of one."""
+        return self._worker.model_version()
+
+    def import_table(
+        self, name: str, path: Path, format: FileFormat | None = None, *, progress: Progress | None = None
+    ) -> SparseTable:
+        """Assigns the rows of a text or safetensors file to a table, which is created if need be. One worker calls it.
+
+        An error in the file is found before anything changes.
+        """
+        for notice in self._worker.import_table(name, as_path(path), format, progress):
+            logger.warning("import: %s", notice)
+        return self.sparse_table(name)
+
+    def import_paddle(
+        self,
+        name: str,
+        path: Path,
+        embedx_dim: int,
+        *,
+        rule: str = "adagrad",
+        embedx_rule: str | None = None,
+        lr: float | None = None,
+        initial_g2sum: float = 3.0,
+        embedx_threshold: float = 10.0,
+        progress: Progress | None = None,
+    ) -> tuple[SparseTable, SparseTable | None]:
+        """The same for a table that PaddlePaddle saved. Returns the tables `name`.embed_w and `name`.embedx_w.
+
+        The keywords are the settings of Paddle's accessor, which its files do not record. A rule is "naive", "adagrad",
+        "std_adagrad", "adam" or "shared_adam". With an `embedx_dim` of 0 there is no second table.
+        """
+        accessor = (embedx_dim, rule, embedx_rule, lr, initial_g2sum, embedx_threshold)
+        for notice in self._worker.import_paddle(name, as_path(path), *accessor, progress):
+            logger.warning("import: %s", notice)
+        return self.sparse_table(f"{name}.embed_w"), self.sparse_table(f"{name}.embedx_w") if embedx_dim else None
+
+    def stats(self) -> Stats:
+        """What this client's communicator has done, and how long its callers have waited."""
+        return Stats(*self._worker.stats())
+
+    def close(self) -> None:
+        """Flushes and leaves the job."""
+        self._finalizer.detach()
+        self._worker.close()
+
+    def abandon(self) -> None:
+        """Ends the client as a crash would: it sends nothing more, and a restarted worker can take its rank."""
+        self._finalizer.detach()
+        self._worker.abandon()
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._end(cleanly=error is None or (isinstance(error, SystemExit) and not error.code))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an Ember client cannot be pickled or copied: connect in each process")
+
+    def _end(self, *, cleanly: bool) -> None:
+        if not self._finalizer.alive or os.getpid() != self._owner:
+            return
+        if cleanly:
+            self.close()
+        else:
+            self.abandon()
+
+    def _refresh_replica(self) -> None:
+        if self._replica:
+            self._replica.refresh()
+
+
+def _end_unclosed(worker: _native.Worker, owner: int) -> None:
+    if os.getpid() != owner:
+        return
+    # Python keeps the exception that ended the program. At a prompt, which has `ps1`, it keeps any that it printed.
+    if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
+        worker.abandon()
+        return
+    try:
+        worker.close()
+    except Error as error:
+        print(f"emberps: the client did not close cleanly: {error}", file=sys.stderr)

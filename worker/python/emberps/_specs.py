@@ -1,0 +1,132 @@
+"""Optimizers, initializers and admissions: the structs of emberps/table_spec.h. Opening a table checks their values.
+
+Optimizers run on the servers, and only on the rows that a push names. `lr` is the rate that a new table starts with.
+"""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+from typing import Literal, TypedDict
+
+
+@dataclass(frozen=True)
+class SGD:
+    """No state, or one float a weight with momentum."""
+
+    lr: float = 1e-3
+    _: KW_ONLY
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Adagrad:
+    """One float of state a weight."""
+
+    lr: float = 0.01
+    _: KW_ONLY
+    initial_accumulator_value: float = 0.0
+    eps: float = 1e-10
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class RowwiseAdagrad:
+    """One float of state a row, which adds the mean of the squared gradient. Sparse tables only."""
+
+    lr: float = 0.01
+    _: KW_ONLY
+    initial_accumulator_value: float = 0.0
+    eps: float = 1e-10
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Adam:
+    """Two floats of state a weight, and a step count a row."""
+
+    lr: float = 1e-3
+    _: KW_ONLY
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Ftrl:
+    """FTRL-Proximal. Two floats of state a weight."""
+
+    lr: float = 0.05
+    _: KW_ONLY
+    beta: float = 1.0
+    l1: float = 0.0
+    l2: float = 0.0
+
+
+@dataclass(frozen=True)
+class Zeros:
+    """New rows are zero."""
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """Uniform on [-scale, scale]. A new row depends only on the table's name, the seed and the id."""
+
+    scale: float = 0.01
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Normal:
+    """Normal with mean 0. A new row depends only on the table's name, the seed and the id."""
+
+    stddev: float = 0.01
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class AdmitByCount:
+    """An id reads as zeros, and its gradients are dropped, until its `count`-th occurrence in a push."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class AdmitByProbability:
+    """Each occurrence admits an id with this probability. Ids that wait take no room."""
+
+    probability: float
+
+
+@dataclass(frozen=True)
+class AdmitByScore:
+    """An id is admitted once 0.1 * (shows - clicks) + clicks has reached `score`."""
+
+    score: float = 10.0
+
+
+OptimizerSpec = SGD | Adagrad | RowwiseAdagrad | Adam | Ftrl
+InitializerSpec = Zeros | Uniform | Normal
+IfExists = Literal["resume", "reset", "error"]
+Sharing = Literal["all", "consecutive", "orthogonal"]
+ServingType = Literal["fp32", "fp16", "bf16", "int8"]
+FileFormat = Literal["text", "safetensors"]
+Seconds = float | timedelta
+# Takes the stage, the rows done in it, and about how many there are.
+Progress = Callable[[str, int, int], object]
+
+
+class TableOptions(TypedDict, total=False):
+    """The further keywords of a sparse table's definition. None is the default."""
+
+    value_type: Literal["fp32", "fp16", "bf16"] | None
+    average_occurrences: bool | None
+    min_weight: float | None
+    max_weight: float | None
+    keep_counts: bool | None
+    admission: AdmitByCount | AdmitByProbability | AdmitByScore | None
+    expire_after: Seconds | None
+
+
+def any_option(options: TableOptions) -> bool:
+    return any(value is not None for value in options.values())

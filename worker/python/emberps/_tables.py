@@ -1,0 +1,225 @@
+"""Handles to open tables. Any thread may use them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from emberps import _native
+from emberps._arrays import Counts, Floats, Ids, Mask, Path, as_floats, as_ids, as_path, for_each_id
+from emberps._errors import InvalidArgumentError
+from emberps._lookup import Pooling, Slot
+from emberps._scan import RowBatch, batches_of
+from emberps._specs import FileFormat, Progress, Seconds
+
+if TYPE_CHECKING:
+    from emberps._client import Client
+
+
+class Table:
+    """What sparse and dense tables share."""
+
+    def __init__(self, client: Client, native: _native.Table) -> None:
+        self._client = client
+        self._table = native
+        self.name: str = native.name()
+
+    @property
+    def lr(self) -> float:
+        """The learning rate. Setting it flushes this worker, then changes the rate for every worker."""
+        return self._table.lr()
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        self._table.set_lr(lr)
+
+
+class SparseTable(Table):
+    """Rows of `dim` floats under 64-bit ids. Ids of any shape go with rows of shape `[*ids.shape, dim]`."""
+
+    _table: _native.SparseTable
+
+    def __init__(self, client: Client, native: _native.SparseTable) -> None:
+        super().__init__(client, native)
+        self.dim: int = native.dim()
+        self._uses_counts = native.uses_counts()
+
+    def pull(self, ids: ArrayLike) -> Floats:
+        """Reads rows for training: an id that is not stored gives its initializer's value."""
+        return self._client.pull([(self, ids)])[0]
+
+    def push(
+        self,
+        ids: ArrayLike,
+        gradients: ArrayLike,
+        *,
+        occurrences: ArrayLike | None = None,
+        shows: ArrayLike | None = None,
+        clicks: ArrayLike | None = None,
+    ) -> None:
+        """Adds gradients to this step's batch, summing those of a repeated id. A NaN or an infinity is refused.
+
+        The counts matter to a table that averages, admits or keeps counts. Each has the shape of the ids, or only their
+        first axes. By default an id is one occurrence, with a show for each and no click.
+        """
+        with self._client._handles.for_push() as trainer:
+            trainer.push(self, ids, gradients, occurrences=occurrences, shows=shows, clicks=clicks)
+
+    @overload
+    def lookup(
+        self,
+        ids: ArrayLike,
+        timeout: float | None = ...,
+        *,
+        pooling: Pooling | None = ...,
+        offsets: ArrayLike | None = ...,
+        weights: ArrayLike | None = ...,
+        padding_id: int | str | None = ...,
+        initial_values: bool = ...,
+        return_found: Literal[False] = ...,
+    ) -> Floats: ...
+    @overload
+    def lookup(
+        self,
+        ids: ArrayLike,
+        timeout: float | None = ...,
+        *,
+        pooling: Pooling | None = ...,
+        offsets: ArrayLike | None = ...,
+        weights: ArrayLike | None = ...,
+        padding_id: int | str | None = ...,
+        initial_values: bool = ...,
+        return_found: Literal[True],
+    ) -> tuple[Floats, Mask]: ...
+    def lookup(
+        self,
+        ids: ArrayLike,
+        timeout: float | None = None,
+        *,
+        pooling: Pooling | None = None,
+        offsets: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        padding_id: int | str | None = None,
+        initial_values: bool = False,
+        return_found: bool = False,
+    ) -> Floats | tuple[Floats, Mask]:
+        """Reads what the servers hold, for inference. `Slot` and `ps.lookup` explain the keywords."""
+        slot = Slot(self, ids, pooling=pooling, offsets=offsets, weights=weights, padding_id=padding_id)
+        if return_found:
+            return self._client.lookup([slot], timeout, initial_values=initial_values, return_found=True)[0]
+        return self._client.lookup([slot], timeout, initial_values=initial_values)[0]
+
+    def assign(
+        self, ids: ArrayLike, values: ArrayLike, *, shows: ArrayLike | None = None, clicks: ArrayLike | None = None
+    ) -> None:
+        """Flushes this worker, then overwrites the rows and any counts given, and resets their optimizer state."""
+        self._table.assign(*self._with_rows(ids, values, "values", shows=shows, clicks=clicks))
+
+    def shrink(
+        self,
+        *,
+        decay: float = 1.0,
+        min_score: float = 0.0,
+        max_idle: Seconds | None = None,
+        progress: Progress | None = None,
+    ) -> int:
+        """Flushes this worker, then goes once through the table while training may go on. Returns the rows deleted.
+
+        Shows and clicks are multiplied by `decay`. A row goes if 0.1 * (shows - clicks) + clicks is then under
+        `min_score`, or if it has not changed for `max_idle`. One worker calls it.
+        """
+        return self._table.shrink(decay, min_score, max_idle, progress)
+
+    def batches(self, size: int = 65536) -> Iterator[RowBatch]:
+        """Flushes this worker, then yields the rows `size` at a time, in no useful order, while training may go on."""
+        if not isinstance(size, int | np.integer) or size < 1:
+            raise InvalidArgumentError(f"size must be a positive integer, not {size!r}")
+        return batches_of(self._table.scan(), self.dim, size)
+
+    def export(self, path: Path, format: FileFormat | None = None, *, progress: Progress | None = None) -> int:
+        """Writes the rows to a file, by default as safetensors if its name ends so. Returns their number."""
+        return self._table.export(as_path(path), format, progress)
+
+    def remove(self, ids: ArrayLike) -> None:
+        """Flushes this worker, then deletes the rows. Ids that are not stored are ignored."""
+        self._table.remove(as_ids(ids))
+
+    def __len__(self) -> int:
+        """The number of rows with weights: ids that wait for admission do not count."""
+        return self._table.size()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"SparseTable({self.name!r}, dim={self.dim})"
+
+    def _read(self, ids: ArrayLike) -> tuple[_native.SparseTable, Ids, Floats]:
+        array = as_ids(ids)
+        return self._table, array, np.empty((*array.shape, self.dim), np.float32)
+
+    def _with_rows(
+        self, ids: ArrayLike, rows: ArrayLike, what: str, **counts: ArrayLike | None
+    ) -> tuple[Ids, Floats, Counts]:
+        array = as_ids(ids)
+        values = as_floats(rows, f"{what} for table {self.name!r}")
+        if array.size > 0 or values.size > 0:
+            values = as_floats(values, f"{what} for table {self.name!r}", (*array.shape, self.dim))
+        given = {kind: for_each_id(each, kind, array.shape) for kind, each in counts.items() if each is not None}
+        return array, values, (given.get("occurrences"), given.get("shows"), given.get("clicks"))
+
+
+class DenseTable(Table):
+    """One named array of a model's other parameters."""
+
+    _table: _native.DenseTable
+
+    def __init__(self, client: Client, native: _native.DenseTable) -> None:
+        super().__init__(client, native)
+        self.shape: tuple[int, ...] = tuple(native.shape())
+
+    def pull(self) -> Floats:
+        """Reads the worker's copy, which the mode keeps fresh. It makes no request."""
+        with self._client._handles.for_pull() as trainer:
+            return trainer.pull(self)
+
+    def push(self, gradients: ArrayLike) -> None:
+        """Adds gradients to this step's batch. A NaN or an infinity is refused."""
+        with self._client._handles.for_push() as trainer:
+            trainer.push(self, gradients)
+
+    def lookup(self) -> Floats:
+        """Reads what the servers hold. Of a table that groups share, it reads this worker's group's copy."""
+        values = np.empty(self.shape, np.float32)
+        self._table.lookup(values)
+        return values
+
+    def lookup_groups(self) -> list[Floats]:
+        """What the servers hold, as one array a group."""
+        return [np.array(values, np.float32).reshape(self.shape) for values in self._table.lookup_groups()]
+
+    def lookup_workers(self) -> list[Floats]:
+        """What the servers hold, as one array a worker in rank order."""
+        return [np.array(values, np.float32).reshape(self.shape) for values in self._table.lookup_workers()]
+
+    def assign(self, values: ArrayLike) -> None:
+        """Flushes this worker, then overwrites the values and resets their optimizer state."""
+        self._table.assign(self._shaped(values, "values"))
+
+    def broadcast(self, values: ArrayLike) -> Floats:
+        """Every worker calls this: the root rank's `values` overwrite the table, and all receive them.
+
+        Only the first call for a table overwrites it; a later one just reads.
+        """
+        shared = self._shaped(values, "values").copy()
+        self._table.broadcast(shared)
+        return shared
+
+    def __repr__(self) -> str:
+        return f"DenseTable({self.name!r}, shape={self.shape})"
+
+    def _shaped(self, values: ArrayLike, what: str) -> Floats:
+        return as_floats(values, f"{what} for table {self.name!r}", self.shape)

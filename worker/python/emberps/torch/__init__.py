@@ -1,0 +1,26 @@
+"""PyTorch modules whose rows live on Ember's servers, and the optimizer that trains them."""
+
+try:
+    import torch  # noqa: F401
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise ModuleNotFoundError("emberps.torch needs PyTorch: pip install torch", name="torch") from None
+
+from emberps.torch._convert import convert
+from emberps.torch._modules import Embedding, EmbeddingBag, EmbeddingCollection
+from emberps.torch._optimizer import Optimizer
+from emberps.torch._predictor import Predictor
+from emberps.torch._weights import broadcast_parameters, load_parameters, warm_start
+
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingCollection",
+    "Optimizer",
+    "Predictor",
+    "broadcast_parameters",
+    "convert",
+    "load_parameters",
+    "warm_start",
+]

@@ -1,0 +1,263 @@
+"""The embedding modules."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from emberps._arrays import Floats, Ids, as_ids, for_each_id
+from emberps._client import Client
+from emberps._errors import InvalidArgumentError, NotFoundError
+from emberps._lookup import Pooling, Slot
+from emberps._specs import IfExists, InitializerSpec, OptimizerSpec, TableOptions, any_option
+from emberps._tables import SparseTable
+from emberps.torch._gradients import PendingGradients
+from emberps.torch._prefetch import Prefetched
+from emberps.torch._replica import Replica
+from emberps.torch._request import Input, Request, on_host, outputs_of, start_prefetch
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_STAND_IN = "pending_rows"
+
+
+class TableModule(nn.Module):
+    """What Embedding and EmbeddingBag share."""
+
+    def __init__(
+        self,
+        ps: Client,
+        name: str,
+        dim: int | None = None,
+        optimizer: OptimizerSpec | None = None,
+        initializer: InitializerSpec | None = None,
+        *,
+        padding_idx: int | None = None,
+        freeze: bool = False,
+        if_exists: IfExists = "resume",
+        **options: Unpack[TableOptions],
+    ) -> None:
+        super().__init__()
+        replica = Replica.of(ps)
+        self.padding_idx = None if padding_idx is None else int(as_ids(padding_idx))
+        self.table = _open(ps, name, dim, optimizer, initializer, if_exists, options)
+        self.embedding_dim = self.table.dim
+        # Only a converted module knows how many rows it had.
+        self.num_embeddings: int | None = None
+        self.freeze = freeze
+        self._ps = ps
+        self._first_lr = optimizer.lr if optimizer else None
+        self._gradients = PendingGradients(self.table.dim)
+        self._prefetched = Prefetched()
+        self._like = torch.empty(0)
+        replica.prefetches.add(self._prefetched)
+
+    def prefetch(self, input: Input) -> None:
+        """Starts to fetch the rows for a later call with these ids. They miss the one step that may come between."""
+        start_prefetch([Request(self, input)])
+
+    def extra_repr(self) -> str:
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{self.table.name!r}, {self.embedding_dim}{padding}"
+
+    def _compute(self, indices: Tensor, rows: Tensor, padding: int | None, *arguments: Any) -> Tensor:
+        raise NotImplementedError
+
+    def _pooled(self, ids: Ids, *arguments: Any) -> Slot | None:
+        """The lookup that has the servers compute the output, if there is one."""
+        return None
+
+    def _for_each_id(self, values: Input, what: str, ids: Ids, *arguments: Any) -> Floats:
+        """Gives each id the value of its sample."""
+        return for_each_id(on_host(values), what, ids.shape)
+
+    def _receive(self, ids: Ids, counts: Floats | None, gradients: Tensor) -> None:
+        self._gradients.add(ids, gradients[: len(ids)], counts)
+        # Listed only while it has gradients: clipping finds it, but other optimizers and DistributedDataParallel,
+        # which take their parameters earlier, do not.
+        self._parameters[_STAND_IN] = self._gradients.parameter
+
+    def _drop_gradients(self) -> None:
+        self._gradients.clear()
+        self._parameters.pop(_STAND_IN, None)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *_: Any, **__: Any) -> TableModule:
+        """Follows `to`, `half` and the like."""
+        self._like = fn(self._like)
+        return self
+
+    def _save_to_state_dict(self, *_: Any, **__: Any) -> None:
+        """The rows belong in the servers' checkpoints, and the stand-in nowhere."""
+
+    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
+        self._drop_gradients()
+        super()._load_from_state_dict(*arguments, **keywords)
+
+
+class Embedding(TableModule):
+    """`nn.Embedding` over a sparse table, which takes any 64-bit id or string.
+
+    All arguments but `padding_idx` and `freeze` are those of `ps.sparse_table`; with no more of a definition than
+    `dim`, an existing table is taken as it is. The id `padding_idx` reads as zeros and is never sent. After `eval()`,
+    ids that are not stored read as zeros, and no gradient is kept.
+
+    A call may give `shows` and `clicks`, one a sample, for a table that keeps counts.
+    """
+
+    def forward(self, input: Input, *, shows: Input | None = None, clicks: Input | None = None) -> Tensor:
+        return outputs_of([Request(self, input, shows=shows, clicks=clicks)])[0]
+
+    def _compute(self, indices: Tensor, rows: Tensor, padding: int | None, *arguments: Any) -> Tensor:
+        if arguments:
+            raise InvalidArgumentError(f"embedding {self.table.name!r} takes ids alone")
+        return nn.functional.embedding(indices, rows, padding)
+
+
+class EmbeddingBag(TableModule):
+    """`nn.EmbeddingBag` over a sparse table. Other arguments are those of `Embedding`. A bag is a sample.
+
+    After `eval()` the servers pool, if the mode is "sum" or "mean" and the output is float32.
+    """
+
+    def __init__(
+        self,
+        ps: Client,
+        name: str,
+        dim: int | None = None,
+        optimizer: OptimizerSpec | None = None,
+        initializer: InitializerSpec | None = None,
+        *,
+        mode: str = "mean",
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        freeze: bool = False,
+        if_exists: IfExists = "resume",
+        **options: Unpack[TableOptions],
+    ) -> None:
+        if mode not in ("sum", "mean", "max"):
+            raise InvalidArgumentError(f"mode is 'sum', 'mean' or 'max', and cannot be {mode!r}")
+        super().__init__(
+            ps,
+            name,
+            dim,
+            optimizer,
+            initializer,
+            padding_idx=padding_idx,
+            freeze=freeze,
+            if_exists=if_exists,
+            **options,
+        )
+        self.mode = mode
+        self.include_last_offset = include_last_offset
+
+    def forward(
+        self,
+        input: Input,
+        offsets: Tensor | None = None,
+        per_sample_weights: Tensor | None = None,
+        *,
+        shows: Input | None = None,
+        clicks: Input | None = None,
+    ) -> Tensor:
+        return outputs_of([Request(self, input, offsets, per_sample_weights, shows=shows, clicks=clicks)])[0]
+
+    def _pooled(self, ids: Ids, *arguments: Any) -> Slot | None:
+        offsets, weights = (None if each is None else torch.as_tensor(each) for each in (*arguments, None, None)[:2])
+        # Whatever is unusual is left to PyTorch, with its own results and errors.
+        if self.mode == "max" or self._like.dtype != torch.float32 or ids.ndim != (2 if offsets is None else 1):
+            return None
+        if weights is not None and (self.mode != "sum" or weights.requires_grad or not weights.isfinite().all()):
+            return None
+        starts = None if offsets is None else on_host(offsets)
+        if offsets is not None and self.include_last_offset:
+            if offsets.ndim != 1 or len(offsets) == 0 or offsets[-1] != len(ids):
+                return None
+            starts = on_host(offsets[:-1])
+        factors = None if weights is None else on_host(weights)
+        pooling: Pooling = "sum" if self.mode == "sum" else "mean"
+        return Slot(self.table, ids, pooling=pooling, offsets=starts, weights=factors, padding_id=self.padding_idx)
+
+    def _for_each_id(self, values: Input, what: str, ids: Ids, *arguments: Any) -> Floats:
+        if not arguments or arguments[0] is None:
+            return super()._for_each_id(values, what, ids)
+        starts = np.asarray(on_host(arguments[0]))[: -1 if self.include_last_offset else None]
+        for_each_bag = for_each_id(on_host(values), what, starts.shape)
+        return for_each_bag[np.searchsorted(starts, np.arange(ids.size), "right") - 1]
+
+    def _compute(self, indices: Tensor, rows: Tensor, padding: int | None, *arguments: Any) -> Tensor:
+        offsets, weights = (*arguments, None, None)[:2]
+        # PyTorch 1.13 fails if only the weights need a gradient. Nothing collects that of these rows.
+        if isinstance(weights, Tensor) and weights.requires_grad:
+            rows.requires_grad_()
+        return nn.functional.embedding_bag(
+            indices,
+            rows,
+            None if offsets is None else torch.as_tensor(offsets).to(rows.device, torch.int64),
+            mode=self.mode,
+            per_sample_weights=None if weights is None else torch.as_tensor(weights).to(rows),
+            # It means nothing for a matrix of ids, and PyTorch 1.13 would lose the last bag or crash.
+            include_last_offset=self.include_last_offset and offsets is not None,
+            padding_idx=padding,
+        )
+
+
+class EmbeddingCollection(nn.ModuleDict):
+    """A dictionary of `Embedding` and `EmbeddingBag` modules that fetches a whole batch in one round trip.
+
+    It maps a dictionary of features to one of outputs. A feature is its module's ids, or a tuple of its arguments.
+    `shows` and `clicks`, one a sample, go to every module.
+    """
+
+    def forward(
+        self, features: Mapping[str, Any], *, shows: Input | None = None, clicks: Input | None = None
+    ) -> dict[str, Tensor]:
+        return dict(zip(features, outputs_of(self._requests(features, shows, clicks)), strict=True))
+
+    def prefetch(self, features: Mapping[str, Any]) -> None:
+        """As `Embedding.prefetch`."""
+        start_prefetch(self._requests(features))
+
+    def _requests(
+        self, features: Mapping[str, Any], shows: Input | None = None, clicks: Input | None = None
+    ) -> list[Request]:
+        requests = []
+        for name, feature in features.items():
+            module = self._modules.get(name)
+            if not isinstance(module, TableModule):
+                raise InvalidArgumentError(f"feature {name!r} has no Ember embedding among {list(self)}")
+            arguments = feature if isinstance(feature, tuple) else (feature,)
+            requests.append(Request(module, *arguments, shows=shows, clicks=clicks))
+        return requests
+
+
+def table_modules(model: nn.Module) -> dict[str, TableModule]:
+    return {path: module for path, module in model.named_modules() if isinstance(module, TableModule)}
+
+
+def dense_parameters(model: nn.Module) -> dict[str, Tensor]:
+    stand_ins = {id(module._gradients.parameter) for module in table_modules(model).values()}
+    return {name: each for name, each in model.named_parameters() if id(each) not in stand_ins and each.numel() > 0}
+
+
+def _open(
+    ps: Client,
+    name: str,
+    dim: int | None,
+    optimizer: OptimizerSpec | None,
+    initializer: InitializerSpec | None,
+    if_exists: IfExists,
+    options: TableOptions,
+) -> SparseTable:
+    if dim is not None and (optimizer, initializer, if_exists) == (None, None, "resume") and not any_option(options):
+        with contextlib.suppress(NotFoundError):
+            table = ps.sparse_table(name)
+            if table.dim != dim:
+                raise InvalidArgumentError(f"table {name!r} exists with dim {table.dim}, but was asked for with {dim}")
+            return table
+    return ps.sparse_table(name, dim, optimizer, initializer, if_exists=if_exists, **options)

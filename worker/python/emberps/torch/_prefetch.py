@@ -1,0 +1,51 @@
+"""Rows that are fetched before the forward pass that needs them."""
+
+from collections import deque
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+
+import numpy as np
+
+from emberps._arrays import Floats, Ids
+
+_MOST_BATCHES = 16
+
+
+@dataclass(eq=False)
+class _Batch:
+    ids: Ids
+    training: bool
+    fetch: Future[list[Floats]]
+    place: int
+    missed_a_step: bool = False
+
+
+class Prefetched:
+    """One module's batches that are under way. Each is used once, and never after a second step."""
+
+    def __init__(self) -> None:
+        self._batches: deque[_Batch] = deque(maxlen=_MOST_BATCHES)
+
+    def __bool__(self) -> bool:
+        return bool(self._batches)
+
+    def add(self, ids: Ids, training: bool, fetch: Future[list[Floats]], place: int) -> None:
+        """The rows of `ids` will be at `place` in the result of `fetch`."""
+        self._batches.append(_Batch(ids, training, fetch, place))
+
+    def take(self, ids: Ids, training: bool) -> Floats | None:
+        for batch in self._batches:
+            if batch.training == training and np.array_equal(batch.ids, ids):
+                self._batches.remove(batch)
+                return batch.fetch.result()[batch.place]
+        return None
+
+    def before_step(self) -> None:
+        """Waits for the fetches, so that what they read does not depend on a race with the step."""
+        wait([batch.fetch for batch in self._batches])
+        self._batches = deque((batch for batch in self._batches if not batch.missed_a_step), _MOST_BATCHES)
+        for batch in self._batches:
+            batch.missed_a_step = True
+
+    def clear(self) -> None:
+        self._batches.clear()

@@ -1,0 +1,153 @@
+"""What a worker's models hold of the servers' state, and how it is kept in line with them."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import torch
+
+from emberps._arrays import Floats
+from emberps._client import Client
+from emberps._errors import InvalidArgumentError, NotFoundError
+from emberps._specs import IfExists, OptimizerSpec
+from emberps._tables import DenseTable
+
+if TYPE_CHECKING:
+    from emberps.torch._optimizer import Optimizer
+    from emberps.torch._prefetch import Prefetched
+
+
+def to_numpy(tensor: torch.Tensor) -> Floats:
+    return (tensor.to_dense() if tensor.is_sparse else tensor).detach().to("cpu", torch.float32).numpy()
+
+
+def fill(tensor: torch.Tensor, values: Floats) -> None:
+    tensor.data.copy_(torch.from_numpy(values).view(tensor.shape))
+
+
+def _unless_dropped() -> contextlib.suppress:
+    """A model whose table is gone fails when it is next used, and not in the client's other calls."""
+    return contextlib.suppress(NotFoundError)
+
+
+class DenseParameter:
+    """A model's parameter and the table that it mirrors."""
+
+    def __init__(self, parameter: torch.Tensor, table: DenseTable) -> None:
+        self.parameter = parameter
+        self.table = table
+        # Until the first step: what this worker had before the table's values replaced it, and those values.
+        self._own: torch.Tensor | None = parameter.detach().clone()
+        self._loaded: torch.Tensor | None = self._own
+        self.load()
+
+    def load(self) -> None:
+        fill(self.parameter, self.table.pull())
+        if self._loaded is not None:
+            self._loaded = self.parameter.detach().clone()
+
+    def edited(self) -> bool:
+        """Whether the user has set the parameter between making the optimizer and its first step."""
+        return self._loaded is not None and not torch.equal(self.parameter, self._loaded.to(self.parameter))
+
+    def own_values(self) -> torch.Tensor:
+        return self.parameter if self._own is None or self.edited() else self._own
+
+    def replaced(self) -> None:
+        """The table has been overwritten on purpose."""
+        self._own = None
+        self.load()
+
+    def settle(self) -> None:
+        self._own = self._loaded = None
+
+
+class Replica:
+    """There is one for each client, which calls it when the worker's copies have changed."""
+
+    def __init__(self, ps: Client) -> None:
+        self._ps = ps
+        # Tensors compare by value, so these go by id(), and hold the tensor so that its id stays its own.
+        self._dense: dict[int, DenseParameter] = {}
+        self._to_overwrite: dict[int, torch.Tensor] = {}
+        self._broadcast: dict[int, torch.Tensor] = {}
+        self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self.prefetches: weakref.WeakSet[Prefetched] = weakref.WeakSet()
+
+    @staticmethod
+    def of(ps: Client) -> Replica:
+        if not isinstance(ps, Client):
+            raise InvalidArgumentError(f"ps must be what emberps.connect() returns, not {type(ps).__name__}")
+        ps._replica = ps._replica or Replica(ps)
+        return ps._replica
+
+    def mirror(
+        self, parameters: dict[str, torch.Tensor], optimizer: OptimizerSpec, if_exists: IfExists
+    ) -> list[DenseParameter]:
+        """Opens a table for each parameter, and gives the parameter the table's values."""
+        tables = {
+            name: self._ps.dense_table(name, to_numpy(parameter), optimizer, if_exists=if_exists)
+            for name, parameter in parameters.items()
+        }
+        # A newer model takes its tables over from an older one.
+        self._dense = {key: dense for key, dense in self._dense.items() if dense.table.name not in tables}
+        late = [(tables[name], each) for name, each in parameters.items() if id(each) in self._to_overwrite]
+        if late:
+            self._assign(late)
+        for name, parameter in parameters.items():
+            self._to_overwrite.pop(id(parameter), None)
+            self._dense[id(parameter)] = DenseParameter(parameter, tables[name])
+        return [self._dense[id(parameter)] for parameter in parameters.values()]
+
+    def overwrite(self, parameters: Iterable[torch.Tensor]) -> None:
+        """Every worker calls this, with equal values. They replace their tables', now or when those are opened."""
+        mirrored = []
+        for parameter in parameters:
+            if dense := self._dense.get(id(parameter)):
+                mirrored.append(dense)
+            else:
+                self._to_overwrite[id(parameter)] = parameter
+        self._assign([(dense.table, dense.parameter) for dense in mirrored])
+        for dense in mirrored:
+            dense.replaced()
+        self.forget_prefetches()
+
+    def claim_broadcast(self, parameter: torch.Tensor) -> torch.Tensor | None:
+        """The values that this worker would broadcast, unless the parameter has had its one broadcast."""
+        if id(parameter) in self._broadcast:
+            return None
+        self._broadcast[id(parameter)] = parameter
+        dense = self._dense.get(id(parameter))
+        return dense.own_values() if dense else parameter
+
+    def refresh(self) -> None:
+        for dense in self._dense.values():
+            if not dense.edited():
+                with _unless_dropped():
+                    dense.load()
+
+    def restored(self) -> None:
+        self._to_overwrite.clear()
+        for dense in self._dense.values():
+            with _unless_dropped():
+                dense.replaced()
+        for optimizer in self.optimizers:
+            with _unless_dropped():
+                optimizer._adopt_stored_rates()
+        self.forget_prefetches()
+
+    def forget_prefetches(self) -> None:
+        for prefetched in self.prefetches:
+            prefetched.clear()
+
+    def _assign(self, changes: list[tuple[DenseTable, torch.Tensor]]) -> None:
+        # Earlier pushes land first, and nobody reads or pushes before rank 0 is done. Client.barrier would also
+        # refresh the parameters, which hold the new values.
+        self._ps._worker.barrier()
+        if self._ps.rank == 0:
+            for table, values in changes:
+                table.assign(to_numpy(values))
+        self._ps._worker.barrier()

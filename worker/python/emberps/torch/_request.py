@@ -1,0 +1,140 @@
+"""How calls of the embedding modules become one round trip, and its rows their outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from emberps._arrays import Floats, Ids, as_ids
+from emberps._errors import InvalidArgumentError
+from emberps._lookup import Slot
+
+if TYPE_CHECKING:
+    from emberps.torch._modules import TableModule
+
+Input = Tensor | ArrayLike
+
+
+def on_host(values: Input) -> ArrayLike:
+    if not isinstance(values, Tensor):
+        return values
+    # NumPy has no bfloat16.
+    return (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
+
+
+class Request:
+    """One call of a module: what to fetch, and how its output is made of that."""
+
+    def __init__(
+        self,
+        module: TableModule,
+        input: Input,
+        *arguments: Any,
+        shows: Input | None = None,
+        clicks: Input | None = None,
+    ) -> None:
+        self.module = module
+        self.training = module.training and not module._ps.read_only
+        self._arguments = arguments
+        self._shows, self._clicks = shows, clicks
+        self._device = input.device if isinstance(input, Tensor) else module._like.device
+        self._input = as_ids(on_host(input))
+        self._pooled: Slot | None = None
+        self._sorted: tuple[Ids, Ids] | None = None
+
+    @property
+    def ids(self) -> Ids:
+        """Distinct, sorted, and without the padding."""
+        return self._distinct[0]
+
+    def take_prefetched(self) -> Floats | None:
+        prefetched = self.module._prefetched
+        return prefetched.take(self.ids, self.training) if prefetched else None
+
+    def pool_on_servers_if_possible(self) -> None:
+        self._pooled = None if self.training else self.module._pooled(self._input, *self._arguments)
+
+    def slot(self) -> Slot:
+        return self._pooled or Slot(self.module.table, self.ids)
+
+    def output(self, values: Floats) -> Tensor:
+        module = self.module
+        rows = torch.from_numpy(values).to(self._device, module._like.dtype)
+        if self._pooled:
+            return rows
+        padding = None
+        if module.padding_idx is not None:
+            padding = len(rows)
+            rows = torch.cat([rows, rows.new_zeros(1, module.embedding_dim)])
+        if self.training and not module.freeze and torch.is_grad_enabled():
+            counts = self._counts() if module.table._uses_counts else None
+            rows.requires_grad_().register_hook(partial(module._receive, self.ids, counts))
+        places = torch.from_numpy(self._distinct[1].reshape(self._input.shape))
+        return module._compute(places.to(self._device), rows, padding, *self._arguments)
+
+    @property
+    def _distinct(self) -> tuple[Ids, Ids]:
+        """`ids`, and the place among them of each id of the flattened input. The padding's is past their end."""
+        # Pooled lookups never need it. Before Python 3.12, cached_property would make all threads take turns.
+        self._sorted = self._sorted or self._sort()
+        return self._sorted
+
+    def _sort(self) -> tuple[Ids, Ids]:
+        flat = self._input.ravel()
+        if self.module.padding_idx is None:
+            return np.unique(flat, return_inverse=True)
+        real = flat != self.module.padding_idx
+        ids, real_places = np.unique(flat[real], return_inverse=True)
+        places = np.full(flat.shape, len(ids))
+        places[real] = real_places
+        return ids, places
+
+    def _counts(self) -> Floats:
+        """The occurrences, shows and clicks of `ids`, as columns."""
+        ids, places = self._distinct
+        sums = np.zeros((len(ids), 3), np.float32)
+        sums[:, 0] = sums[:, 1] = np.bincount(places, minlength=len(ids))[: len(ids)]
+        for column, what, given in ((1, "shows", self._shows), (2, "clicks", self._clicks)):
+            if given is None:
+                continue
+            values = self.module._for_each_id(given, what, self._input, *self._arguments).ravel()
+            # Found now, so that a step is never refused halfway.
+            if not (np.isfinite(values) & (values >= 0)).all():
+                raise InvalidArgumentError(f"{what} must be finite and not negative")
+            sums[:, column] = np.bincount(places, values, len(ids))[: len(ids)]
+        return sums
+
+
+def outputs_of(requests: Iterable[Request]) -> list[Tensor]:
+    ready = {request: request.take_prefetched() for request in requests}
+    missing = [request for request, rows in ready.items() if rows is None]
+    for request in missing:
+        request.pool_on_servers_if_possible()
+    fetched = iter(_fetch([(request, request.slot()) for request in missing]))
+    return [request.output(next(fetched) if rows is None else rows) for request, rows in ready.items()]
+
+
+def start_prefetch(requests: Sequence[Request]) -> None:
+    executor = ThreadPoolExecutor(1, "emberps-prefetch")
+    fetch = executor.submit(_fetch, [(request, request.slot()) for request in requests])
+    executor.shutdown(wait=False)
+    for place, request in enumerate(requests):
+        request.module._prefetched.add(request.ids, request.training, fetch, place)
+
+
+def _fetch(reads: Sequence[tuple[Request, Slot]]) -> list[Floats]:
+    """One round trip, or two if only some of the modules are training."""
+    rows: dict[Request, Floats] = {}
+    for training in (True, False):
+        if alike := {request: slot for request, slot in reads if request.training == training}:
+            ps, slots = next(iter(alike)).module._ps, alike.values()
+            fetched = ps.pull((slot.table, slot.ids) for slot in slots) if training else ps.lookup(slots)
+            rows.update(zip(alike, fetched, strict=True))
+    return [rows[request] for request, _ in reads]

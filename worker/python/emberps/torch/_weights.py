@@ -1,0 +1,139 @@
+"""Ways to give a model its weights: from one worker, from a state dict, or from the servers."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from emberps._arrays import Floats, Ids
+from emberps._client import Client, open_clients
+from emberps._errors import InvalidArgumentError, NotFoundError
+from emberps.torch._modules import dense_parameters, table_modules
+from emberps.torch._replica import Replica, fill, to_numpy
+
+logger = logging.getLogger("emberps")
+
+_MOST_SUM_VALUES = 4096
+_UPLOAD_FLOATS = 1 << 22
+
+
+def broadcast_parameters(model: nn.Module, root_rank: int = 0, *, ps: Client | None = None) -> None:
+    """Every worker calls this: the root's dense parameters overwrite the others', and what the servers hold.
+
+    A parameter is broadcast once, by this or by its optimizer's first step. Later calls leave it alone.
+    """
+    ps = client_of(model, ps)
+    if not 0 <= root_rank < ps.world_size:
+        raise InvalidArgumentError(f"root_rank must be from 0 to {ps.world_size - 1}, but is {root_rank}")
+    replica = Replica.of(ps)
+    broadcast = []
+    for parameter in dense_parameters(model).values():
+        if (own := replica.claim_broadcast(parameter)) is None:
+            continue
+        values = own.detach().to("cpu", torch.float64).flatten()
+        # A sum to which only the root adds needs no table, and the parameter may have none.
+        parts = (values if ps.rank == root_rank else torch.zeros_like(values)).split(_MOST_SUM_VALUES)
+        shared = np.concatenate([ps.sum(part.numpy()) for part in parts])
+        parameter.data.copy_(torch.from_numpy(shared).view(parameter.shape))
+        broadcast.append(parameter)
+    if broadcast:
+        replica.overwrite(broadcast)
+
+
+def warm_start(
+    model: nn.Module, source: Mapping[str, Tensor] | str | os.PathLike[str], *, ps: Client | None = None
+) -> list[str]:
+    """Every worker calls this with the same state dict or safetensors file, which overwrites what the servers hold.
+
+    Row `i` of an embedding's `weight` becomes id `i`. A wrong shape is an error, and nothing changes. The model's keys
+    that the source lacks keep their values, and are logged and returned.
+    """
+    ps = client_of(model, ps)
+    state = source if isinstance(source, Mapping) else _read_safetensors(source)
+    embeddings = {f"{path}.weight".lstrip("."): module for path, module in table_modules(model).items()}
+    local = {key: each for key, each in model.state_dict(keep_vars=True).items() if isinstance(each, Tensor)}
+    shapes: dict[str, tuple[int | None, ...]] = {key: tuple(each.shape) for key, each in local.items()}
+    shapes |= {key: (module.num_embeddings, module.embedding_dim) for key, module in embeddings.items()}
+
+    found = {key: torch.as_tensor(state[key]) for key in shapes if key in state}
+    for key, values in found.items():
+        _check_shape(key, values, shapes[key])
+        # Rank 0 alone uploads, and must not be alone in failing. A buffer, such as a mask, may hold infinities.
+        if (key in embeddings or isinstance(local[key], nn.Parameter)) and not values.isfinite().all():
+            raise InvalidArgumentError(f"{key} is not finite in the source")
+    missing = [key for key in shapes if key not in found]
+    if missing:
+        logger.warning("warm start: not in the source, and left as they are: %s", ", ".join(missing))
+    if unused := [key for key in state if key not in shapes]:
+        logger.warning("warm start: not in the model, and ignored: %s", ", ".join(unused))
+
+    # Earlier pushes land first.
+    ps.barrier()
+    for key, values in found.items():
+        if key in local:
+            local[key].data.copy_(values)
+        elif ps.rank == 0:
+            for ids, rows in row_blocks(values):
+                embeddings[key].table.assign(ids, rows)
+    Replica.of(ps).overwrite(local[key] for key in found if isinstance(local.get(key), nn.Parameter))
+    return missing
+
+
+def load_parameters(model: nn.Module, *, ps: Client | None = None) -> None:
+    """Reads the model's dense parameters from the tables that an `Optimizer` trained, as for inference."""
+    ps = client_of(model, ps)
+    loaded = []
+    for name, parameter in dense_parameters(model).items():
+        try:
+            table = ps.dense_table(name)
+        except NotFoundError:
+            if parameter.requires_grad:
+                raise
+            continue
+        if table.shape != (shape := tuple(parameter.shape) or (1,)):
+            raise InvalidArgumentError(f"{name} has shape {table.shape} on the servers, but {shape} in the model")
+        loaded.append((parameter, table.lookup()))
+    for parameter, values in loaded:
+        fill(parameter, values)
+
+
+def client_of(model: nn.Module, ps: Client | None) -> Client:
+    """`ps`, or else the client of the model's embeddings, or else this process's only one."""
+    if ps is not None:
+        return ps
+    clients = {module._ps for module in table_modules(model).values()} or set(open_clients())
+    if len(clients) != 1:
+        raise InvalidArgumentError(f"pass ps, since {len(clients)} clients could be meant")
+    return clients.pop()
+
+
+def row_blocks(weight: Tensor) -> Iterator[tuple[Ids, Floats]]:
+    """A matrix's rows under their numbers, in pieces, so that it is never copied whole."""
+    count = max(1, _UPLOAD_FLOATS // weight.shape[1])
+    for start in range(0, len(weight), count):
+        rows = to_numpy(weight[start : start + count])
+        yield np.arange(start, start + len(rows), dtype=np.int64), rows
+
+
+def _check_shape(key: str, values: Tensor, shape: tuple[int | None, ...]) -> None:
+    given = tuple(values.shape)
+    if len(given) != len(shape) or any(wanted not in (None, size) for wanted, size in zip(shape, given, strict=True)):
+        wanted_text = str(shape).replace("None", "any")
+        raise InvalidArgumentError(f"{key} has shape {given} in the source, but {wanted_text} in the model")
+
+
+def _read_safetensors(path: str | os.PathLike[str]) -> dict[str, Tensor]:
+    try:
+        from safetensors import SafetensorError
+        from safetensors.torch import load_file
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError(
+            "a warm start from a file needs: pip install safetensors", name="safetensors"
+        ) from None
+    try:
+        return load_file(os.fspath(path))
+    except SafetensorError as error:
+        raise InvalidArgumentError(f"{os.fspath(path)!r} is not a safetensors file: {error}") from None
