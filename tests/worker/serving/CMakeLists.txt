@@ -1,0 +1,2 @@
+emberps_tests(serving_tests emberps_worker_core)
+add_dependencies(serving_tests ps_server ps_ctl)

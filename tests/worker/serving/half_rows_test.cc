@@ -1,0 +1,73 @@
+// Half-size weights, stored and on the wire.
+#include <numeric>
+
+#include "tests/worker/serving/test_site.h"
+
+namespace emberps {
+namespace {
+
+class HalfRows : public testing::TestWithParam<ValueType> {
+ protected:
+  static SparseSpec Spec() {
+    SparseSpec spec = Counting(7);
+    spec.value_type = GetParam();
+    return spec;
+  }
+};
+
+TEST_P(HalfRows, UpdatesFarBelowTheirPrecisionAddUpAndReplayToTheSameBits) {
+  TestSite site(1);
+  const SparseTable table = Must(site.worker.OpenSparse(Spec()));
+  const IdList ids = IdRange(0, 2000);
+  ASSERT_OK(table.Assign(ids, Floats(ids.size() * 7, 1)));
+  for (int step = 0; step < 100; ++step) site.Train(table, ids, Floats(ids.size() * 7, -1e-4F));
+  const Floats rows = LookedUp(table, ids);
+  EXPECT_NEAR(std::accumulate(rows.begin(), rows.end(), 0.0) / rows.size(), 1.01, 4e-4);
+  site.cluster.Kill(0);
+  ASSERT_OK(site.cluster.Restart(0));
+  EXPECT_EQ(LookedUp(table, ids), rows);
+}
+
+TEST_P(HalfRows, SyncJobsRoundAlikeOnAnyNumberOfServers) {
+  std::vector<Floats> results;
+  for (const int servers : {1, 3}) {
+    TestSite site(servers, {}, Strategy::Sync());
+    SparseSpec spec = Spec();
+    spec.optimizer = Adam{.lr = 0.01};
+    const SparseTable table = Must(site.worker.OpenSparse(spec));
+    for (int step = 0; step < 5; ++step) site.Train(table, IdRange(step, 100), RandomFloats(700, step));
+    results.push_back(LookedUp(table, IdRange(0, 105)));
+  }
+  EXPECT_EQ(results[0], results[1]);
+  EXPECT_NE(results[0], Floats(results[0].size()));
+}
+
+TEST_P(HalfRows, AnUpdateBeyondTheTypesRangeLeavesTheRow) {
+  TestSite site(1);
+  const SparseTable table = Must(site.worker.OpenSparse(Spec()));
+  site.Train(table, {1});
+  site.Train(table, {1}, Floats(7, GetParam() == ValueType::kFloat16 ? 1e5F : 3.4e38F));
+  EXPECT_EQ(LookedUp(table, {1}), Floats(7, -1));
+  EXPECT_EQ(StatusOfServer(site.cluster.servers()[0]).tables(0).overflows(), 1);
+}
+
+TEST_P(HalfRows, TheWireTypeHalvesPullsAndPushesButNotAssignments) {
+  for (Strategy strategy : {Strategy::Async(), Strategy::Sync()}) {
+    ASSERT_OK(strategy.Set("wire_type", GetParam() == ValueType::kFloat16 ? "fp16" : "BF16"));
+    TestSite site(1, {}, strategy);
+    const SparseTable table = Must(site.worker.OpenSparse(Counting(64)));
+    const IdList ids = IdRange(0, 100);
+    ASSERT_OK(table.Assign(ids, Floats(6400, 1.0001F)));
+    const uint64_t before = StatusOfServer(site.cluster.servers()[0]).traffic().bytes();
+    site.Train(table, ids, Floats(6400, 0.50001F));
+    EXPECT_EQ(LookedUp(table, ids), Floats(6400, 0.5F));
+    EXPECT_LT(StatusOfServer(site.cluster.servers()[0]).traffic().bytes() - before, 6400 * sizeof(float) * 6 / 5);
+    EXPECT_EQ(Scanned(table).at(0), Floats(64, 1.0001F - 0.5F));
+  }
+  EXPECT_ERROR(Strategy().Set("wire_type", "int8"), kInvalidArgument, "fp32, fp16 or bf16");
+}
+
+INSTANTIATE_TEST_SUITE_P(Types, HalfRows, testing::Values(ValueType::kFloat16, ValueType::kBFloat16));
+
+}  // namespace
+}  // namespace emberps

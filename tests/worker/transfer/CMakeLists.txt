@@ -1,0 +1,3 @@
+emberps_tests(transfer_tests emberps_worker_core)
+target_compile_definitions(transfer_tests PRIVATE EMBERPS_PADDLE_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/paddle_samples")
+add_dependencies(transfer_tests ps_server)

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "emberps/checkpoint.h"
+#include "emberps_v1/checkpoint.pb.h"
+#include "worker/rpc/cluster.h"
+
+// Checkpoints across all the servers. Each request has its deadline, but the operation as a whole has none, and it
+// rides out a server's restart.
+namespace emberps {
+
+// Hears every second or two how many rows are done of about how many. An error from it ends the operation.
+using ProgressHandler = std::function<absl::Status(uint64_t done, uint64_t total)>;
+
+absl::StatusOr<v1::CheckpointSummary> SaveCheckpoint(Cluster& cluster, const std::string& name,
+                                                     const SaveOptions& options, const ProgressHandler& on_progress);
+
+// No server gives up what it holds until all are ready. `restore` may name a job that goes on afterwards.
+absl::StatusOr<v1::CheckpointSummary> RestoreCheckpoint(Cluster& cluster, const std::string& name,
+                                                        const v1::CheckpointRequest::Restore& restore,
+                                                        const ProgressHandler& on_progress);
+
+// No server switches until all have loaded it. `cluster` has every replica as a server of its own: see EveryReplica.
+absl::StatusOr<v1::CheckpointSummary> ServeCheckpoint(Cluster& cluster, const std::string& name,
+                                                      const ProgressHandler& on_progress);
+
+absl::StatusOr<v1::CheckpointSummary> VerifyCheckpoint(Cluster& cluster, const std::string& name,
+                                                       const ProgressHandler& on_progress);
+
+// Oldest first.
+absl::StatusOr<std::vector<v1::CheckpointSummary>> ListCheckpoints(Cluster& cluster);
+// Without a name, of the checkpoint that shard 0 serves.
+absl::StatusOr<std::string> ReadExtra(Cluster& cluster, const std::optional<std::string>& name);
+
+// "saving "name": 40% of 1000 rows".
+std::string ProgressLine(absl::string_view verb, const std::string& name, uint64_t done, uint64_t total);
+
+}  // namespace emberps

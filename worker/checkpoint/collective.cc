@@ -1,0 +1,49 @@
+#include "worker/checkpoint/collective.h"
+
+#include "worker/notice.h"
+
+namespace emberps {
+namespace {
+
+// Rank 0's news travels as a sum to which the others add zeros: its kind, a status code, and the bytes of a message.
+enum News { kSilence = 0, kRunning = 1, kFinished = 2 };
+constexpr size_t kNewsSize = 1024;
+
+std::vector<double> Encode(News news, const absl::Status& outcome = absl::OkStatus()) {
+  std::vector<double> values = {static_cast<double>(news), static_cast<double>(outcome.code())};
+  for (const unsigned char byte : outcome.message()) values.push_back(byte);
+  values.resize(kNewsSize);
+  return values;
+}
+
+absl::Status DecodeOutcome(const std::vector<double>& values) {
+  std::string message;
+  for (size_t i = 2; i < values.size() && values[i] != 0; ++i)
+    message += static_cast<char>(static_cast<int>(values[i]));
+  return {static_cast<absl::StatusCode>(static_cast<int>(values[1])), message};
+}
+
+}  // namespace
+
+absl::Status RunOnRankZero(Session& session, const char* verb, const std::string& name,
+                           const std::function<absl::Status(const ProgressHandler&)>& operation) {
+  EMBER_RETURN_IF_ERROR(session.Gather({}).status());
+  if (session.placement().rank != 0) {
+    while (true) {
+      EMBER_ASSIGN_OR_RETURN(const std::vector<double> news, session.Gather(Encode(kSilence)));
+      if (news.size() == kNewsSize && news[0] == static_cast<double>(kFinished)) return DecodeOutcome(news);
+      if (news.size() != kNewsSize || news[0] != static_cast<double>(kRunning)) {
+        return absl::FailedPreconditionError(absl::StrCat(verb, " needs rank 0, which has left the job or died"));
+      }
+    }
+  }
+  absl::Status outcome = operation([&](uint64_t done, uint64_t total) {
+    Notice(ProgressLine(verb, name, done, total));
+    // Keeps the others' wait from running into straggler_timeout.
+    return session.Gather(Encode(kRunning)).status();
+  });
+  outcome.Update(session.Gather(Encode(kFinished, outcome)).status());
+  return outcome;
+}
+
+}  // namespace emberps

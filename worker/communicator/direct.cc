@@ -1,0 +1,58 @@
+#include "worker/communicator/direct.h"
+
+#include "worker/communicator/changed_rows.h"
+
+namespace emberps {
+
+absl::Status DirectCommunicator::Track(const std::shared_ptr<RemoteTable>& dense) {
+  const std::lock_guard refresh_lock(refresh_mutex_);
+  if (copies_.contains(dense.get())) return absl::OkStatus();
+  Copy copy{dense, std::vector<float>(dense->dense_size)};
+  EMBER_RETURN_IF_ERROR(Fetch({&copy}));
+  const std::lock_guard lock(copies_mutex_);
+  copies_.emplace(dense.get(), std::move(copy));
+  return absl::OkStatus();
+}
+
+absl::Status DirectCommunicator::Overwritten(const std::shared_ptr<RemoteTable>& table, std::span<const uint64_t>) {
+  return table->dense() ? Refresh() : absl::OkStatus();
+}
+
+void DirectCommunicator::Forget(const RemoteTable& table) {
+  const std::lock_guard refresh_lock(refresh_mutex_);
+  const std::lock_guard lock(copies_mutex_);
+  copies_.erase(&table);
+}
+
+absl::Status DirectCommunicator::Pull(std::span<const RowRead> reads) {
+  return ReadRows(cluster_, reads, v1::ReadRequest::INITIAL_VALUE, cluster_.patience());
+}
+
+absl::Status DirectCommunicator::PullDense(RemoteTable& table, std::span<float> values) {
+  const std::shared_lock lock(copies_mutex_);
+  const auto found = copies_.find(&table);
+  if (found == copies_.end()) return absl::NotFoundError("the table is being dropped");
+  std::ranges::copy(found->second.values, values.begin());
+  return absl::OkStatus();
+}
+
+absl::Status DirectCommunicator::Refresh() {
+  const std::lock_guard refresh_lock(refresh_mutex_);
+  std::vector<Copy*> all;
+  all.reserve(copies_.size());
+  for (auto& [table, copy] : copies_) all.push_back(&copy);
+  return Fetch(all);
+}
+
+absl::Status DirectCommunicator::Fetch(const std::vector<Copy*>& copies) {
+  std::vector<WantedRows> wanted;
+  wanted.reserve(copies.size());
+  for (Copy* copy : copies) wanted.push_back({copy->table.get(), copy->table->dense_ids, &copy->versions});
+  const auto on_rows = [&](size_t index, std::span<const uint32_t> positions, std::span<const float> values) {
+    const std::lock_guard lock(copies_mutex_);
+    ScatterRows(values, positions, copies[index]->table->dim, copies[index]->values);
+  };
+  return FetchChangedRows(cluster_, wanted, cluster_.patience(), on_rows);
+}
+
+}  // namespace emberps

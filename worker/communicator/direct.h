@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <shared_mutex>
+#include <vector>
+
+#include "worker/communicator/communicator.h"
+
+namespace emberps {
+
+// What the modes share whose optimizers run on the servers: sparse rows come straight from there, and each dense table
+// from a copy that Refresh brings up to date.
+class DirectCommunicator : public Communicator {
+ public:
+  explicit DirectCommunicator(const Context& context) : settings_(context.settings), cluster_(context.cluster) {}
+
+  absl::Status Track(const std::shared_ptr<RemoteTable>& dense) override;
+  absl::Status Overwritten(const std::shared_ptr<RemoteTable>& table, std::span<const uint64_t> ids) override;
+  void Forget(const RemoteTable& table) override;
+  absl::Status Pull(std::span<const RowRead> reads) override;
+  absl::Status PullDense(RemoteTable& table, std::span<float> values) override;
+  // Asks each server once for all the dense tables, and gets only those that have changed.
+  absl::Status Refresh() override;
+
+ protected:
+  const CommunicatorSettings& settings_;
+  Cluster& cluster_;
+
+ private:
+  struct Copy {
+    std::shared_ptr<RemoteTable> table;
+    std::vector<float> values;
+    // By server, or 0 if not known.
+    std::vector<uint64_t> versions;
+  };
+
+  absl::Status Fetch(const std::vector<Copy*>& copies);
+
+  // Held through a refresh, so that an older answer never replaces a newer one. Taken before `copies_mutex_`.
+  std::mutex refresh_mutex_;
+  // Changing `copies_` takes both locks, and reading it either.
+  std::shared_mutex copies_mutex_;
+  std::map<const RemoteTable*, Copy> copies_;
+};
+
+}  // namespace emberps

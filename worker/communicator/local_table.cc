@@ -1,0 +1,140 @@
+#include "worker/communicator/local_table.h"
+
+#include <algorithm>
+
+#include "common/math/vector_ops.h"
+#include "common/text.h"
+#include "worker/notice.h"
+
+namespace emberps {
+
+LocalTable::LocalTable(std::shared_ptr<RemoteTable> table)
+    : table_(std::move(table)), dim_(table_->dim), optimizer_(table_->spec, dim_) {}
+
+size_t LocalTable::row_bytes() const {
+  // The vectors and the map, with their spare room, and the allocator's own header.
+  constexpr size_t kOverhead = 96;
+  return kOverhead + (2 * dim_ + optimizer_.state_floats()) * sizeof(float);
+}
+
+size_t LocalTable::bytes() const {
+  const std::lock_guard lock(mutex_);
+  return rows_.size() * row_bytes();
+}
+
+std::vector<uint64_t> LocalTable::Locate(const Rows& fetched, std::span<const uint64_t> ids, std::vector<Row*>& found) {
+  for (size_t i = 0; i < fetched.ids.size(); ++i) {
+    if (!places_.try_emplace(fetched.ids[i], rows_.size()).second) continue;
+    const Row& row =
+        rows_.emplace_back(Row{fetched.ids[i], std::make_unique<float[]>(2 * dim_ + optimizer_.state_floats())});
+    std::copy_n(&fetched.values[i * dim_], dim_, row.floats.get());
+    std::copy_n(&fetched.values[i * dim_], dim_, Old(row));
+    optimizer_.InitState(row.floats.get());
+  }
+  std::vector<uint64_t> missing;
+  found.reserve(ids.size());
+  for (const uint64_t id : ids) {
+    const auto place = places_.find(id);
+    if (place == places_.end()) {
+      missing.push_back(id);
+      continue;
+    }
+    Row& row = rows_[place->second];
+    if (!std::exchange(row.used, true)) used_ids_.push_back(id);
+    row.referenced = true;
+    found.push_back(&row);
+  }
+  return missing;
+}
+
+std::vector<uint64_t> LocalTable::Read(const Rows& fetched, std::span<const uint64_t> ids, std::span<float> rows) {
+  std::vector<Row*> found;
+  const std::lock_guard lock(mutex_);
+  std::vector<uint64_t> missing = Locate(fetched, ids, found);
+  for (size_t i = 0; i < ids.size() && missing.empty(); ++i) {
+    std::copy_n(found[i]->floats.get(), std::min(dim_, rows.size() - i * dim_), &rows[i * dim_]);
+  }
+  return missing;
+}
+
+std::vector<uint64_t> LocalTable::Update(const Rows& fetched, std::span<const uint64_t> ids,
+                                         std::span<const float> gradients, std::span<const Tally> tallies) {
+  std::vector<Row*> found;
+  const std::lock_guard lock(mutex_);
+  if (std::vector<uint64_t> missing = Locate(fetched, ids, found); !missing.empty()) return missing;
+  std::vector<float*> targets(ids.size());
+  std::vector<const float*> sources(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    found[i]->updated = true;
+    targets[i] = found[i]->floats.get();
+    sources[i] = &gradients[i * dim_];
+  }
+  if (const size_t overflows = optimizer_.Update(table_->lr, targets, sources, tallies); overflows > 0 && !warned_) {
+    warned_ = true;
+    Notice("warning: updates that would overflow rows of table ", Quoted(table_->name()), " are being left out");
+  }
+  return {};
+}
+
+void LocalTable::BeginRound(bool want_all, Rows& deltas, std::vector<uint64_t>& wanted) {
+  const auto workers = static_cast<float>(table_->grouping.size);
+  std::vector<float> delta(dim_);
+  const std::lock_guard lock(mutex_);
+  const size_t others = want_all || table_->dense() ? rows_.size() : std::min(rows_.size(), used_ids_.size());
+  for (size_t i = 0; i < others; ++i) {
+    rotation_ = rotation_ + 1 < rows_.size() ? rotation_ + 1 : 0;
+    if (!rows_[rotation_].used) wanted.push_back(rows_[rotation_].id);
+  }
+  for (const uint64_t id : std::exchange(used_ids_, {})) {
+    const auto place = places_.find(id);
+    if (place == places_.end() || !std::exchange(rows_[place->second].used, false)) continue;
+    Row& row = rows_[place->second];
+    wanted.push_back(id);
+    if (!std::exchange(row.updated, false)) continue;
+    float* old = Old(row);
+    for (size_t i = 0; i < dim_; ++i) delta[i] = (row.floats[i] - old[i]) / workers;
+    if (!AddIfFinite({old, dim_}, delta)) continue;
+    deltas.ids.push_back(id);
+    deltas.values.insert(deltas.values.end(), delta.begin(), delta.end());
+  }
+}
+
+void LocalTable::Receive(std::span<const uint64_t> ids, std::span<const uint32_t> positions,
+                         std::span<const float> server) {
+  std::vector<float> change(dim_);
+  const std::lock_guard lock(mutex_);
+  for (size_t i = 0; i < positions.size(); ++i) {
+    const Row& row = rows_[places_.at(ids[positions[i]])];
+    const float* values = &server[i * dim_];
+    std::transform(values, values + dim_, Old(row), change.begin(), std::minus<>());
+    if (!AddIfFinite({row.floats.get(), dim_}, change)) std::copy_n(values, dim_, row.floats.get());
+    std::copy_n(values, dim_, Old(row));
+  }
+}
+
+void LocalTable::Evict(size_t wanted_bytes) {
+  const std::lock_guard lock(mutex_);
+  size_t freed = 0;
+  for (size_t looks = 2 * rows_.size(); looks > 0 && freed < wanted_bytes && !rows_.empty(); --looks) {
+    hand_ = hand_ + 1 < rows_.size() ? hand_ + 1 : 0;
+    if (rows_[hand_].updated || std::exchange(rows_[hand_].referenced, false)) continue;
+    Remove(hand_);
+    freed += row_bytes();
+  }
+}
+
+void LocalTable::Erase(std::span<const uint64_t> ids) {
+  const std::lock_guard lock(mutex_);
+  for (const uint64_t id : ids) {
+    if (const auto place = places_.find(id); place != places_.end()) Remove(place->second);
+  }
+}
+
+void LocalTable::Remove(size_t place) {
+  std::swap(rows_[place], rows_.back());
+  places_[rows_[place].id] = place;
+  places_.erase(rows_.back().id);
+  rows_.pop_back();
+}
+
+}  // namespace emberps

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "common/math/optimizer.h"
+#include "worker/tables/remote_table.h"
+
+namespace emberps {
+
+// GEO's copy of some rows of a table. Each has the weights that this worker trains (`local`), their optimizer state,
+// and what the servers are known to hold (`old`). Thread-safe; one thread at a time exchanges, evicts or erases.
+class LocalTable {
+ public:
+  // Rows under distinct ids.
+  struct Rows {
+    std::vector<uint64_t> ids;
+    std::vector<float> values;
+  };
+
+  explicit LocalTable(std::shared_ptr<RemoteTable> table);
+
+  RemoteTable& table() const { return *table_; }
+  size_t bytes() const;
+
+  // Each adds the rows of `fetched` that the copy lacks. If it still lacks some of `ids`, it does nothing else and
+  // returns those, to be fetched for the next try.
+  std::vector<uint64_t> Read(const Rows& fetched, std::span<const uint64_t> ids, std::span<float> rows);
+  std::vector<uint64_t> Update(const Rows& fetched, std::span<const uint64_t> ids, std::span<const float> gradients,
+                               std::span<const Tally> tallies);
+
+  // Gives (local - old) / workers for each row updated since the last round, and adds it to `old`. `wanted` gets the
+  // rows to fetch: all, or those used since the last round and as many others in rotation.
+  void BeginRound(bool want_all, Rows& deltas, std::vector<uint64_t>& wanted);
+
+  // local += server - old, then old = server. `server` holds the row of each of `ids` at `positions`.
+  void Receive(std::span<const uint64_t> ids, std::span<const uint32_t> positions, std::span<const float> server);
+  // Of a dense table's part on each server, as last received. Only for the thread that exchanges.
+  std::vector<uint64_t>& versions() { return versions_; }
+
+  // Drops rows that owe no delta, the less recently used first, until `wanted_bytes` are freed or none is left.
+  void Evict(size_t wanted_bytes);
+  void Erase(std::span<const uint64_t> ids);
+
+ private:
+  struct Row {
+    uint64_t id;
+    // local, the optimizer's state, old.
+    std::unique_ptr<float[]> floats;
+    bool updated = false;
+    bool used = false;
+    bool referenced = false;
+  };
+
+  std::vector<uint64_t> Locate(const Rows& fetched, std::span<const uint64_t> ids, std::vector<Row*>& found);
+  void Remove(size_t place);
+  float* Old(const Row& row) const { return row.floats.get() + dim_ + optimizer_.state_floats(); }
+  size_t row_bytes() const;
+
+  const std::shared_ptr<RemoteTable> table_;
+  const size_t dim_;
+  const RowOptimizer optimizer_;
+  std::vector<uint64_t> versions_;
+
+  mutable std::mutex mutex_;
+  std::vector<Row> rows_;
+  absl::flat_hash_map<uint64_t, size_t> places_;
+  std::vector<uint64_t> used_ids_;
+  size_t rotation_ = 0;
+  size_t hand_ = 0;
+  bool warned_ = false;
+};
+
+}  // namespace emberps

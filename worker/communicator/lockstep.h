@@ -1,0 +1,38 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+
+#include "worker/communicator/direct.h"
+
+namespace emberps {
+
+// What sync and half_async share: a step waits for every living handle of this process, and then one of them sends the
+// mean of their batches, summed in order of number, and refreshes the dense copies.
+class LockstepCommunicator : public DirectCommunicator {
+ public:
+  using DirectCommunicator::DirectCommunicator;
+
+  void AddTrainer(uint64_t number) override;
+  void RemoveTrainer(uint64_t number) override;
+  absl::Status Step(uint64_t trainer, Batch batch) override;
+  // A step is applied before it returns.
+  absl::Status Drain() override { return cluster_.health().status(); }
+
+ private:
+  // Returns when the servers have applied it.
+  virtual absl::Status Send(const Batch& mean) = 0;
+
+  absl::Status Lead(std::unique_lock<std::mutex>& lock);
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // The living handles, with the batches of those that have arrived.
+  std::map<uint64_t, Batch> trainers_;
+  size_t arrived_ = 0;
+  uint64_t steps_begun_ = 0;
+  uint64_t steps_done_ = 0;
+};
+
+}  // namespace emberps

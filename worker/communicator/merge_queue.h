@@ -1,0 +1,68 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "worker/communicator/batch.h"
+#include "worker/health.h"
+
+namespace emberps {
+
+// The bounded queue between trainers and senders. A sender takes several batches at once, merged. Thread-safe.
+class MergeQueue {
+ public:
+  struct Options {
+    size_t capacity;
+    size_t most_merged;
+    // A partial merge goes out after this long without a new batch.
+    Milliseconds idle_time;
+  };
+  struct Merged {
+    Batch sum;
+    size_t count = 0;
+    // The number of its first batch. The others follow on.
+    uint64_t first = 0;
+  };
+
+  MergeQueue(const Options& options, const Health& health) : options_(options), health_(health) {}
+
+  // Blocks while the queue is full.
+  absl::Status Put(Batch batch);
+
+  // Blocks until there is a merge to send. Nothing once the queue is closed.
+  std::optional<Merged> Take();
+  // The merge has been applied, or the worker has ended.
+  void Done(const Merged& merged);
+
+  // Sends partial merges at once, and returns when every batch put so far is done.
+  absl::Status Drain();
+
+  void Close();
+
+  // Batches that no sender has taken yet.
+  size_t depth();
+
+ private:
+  const Options options_;
+  const Health& health_;
+
+  // Held by the sender that is merging, so that each merge is as full as it can be. Taken before `mutex_`.
+  std::mutex merge_mutex_;
+  std::mutex mutex_;
+  std::condition_variable merger_wake_;
+  std::condition_variable room_;
+  std::condition_variable done_;
+  std::deque<Batch> waiting_;
+  // Batches are numbered from 0.
+  uint64_t put_ = 0;
+  uint64_t taken_ = 0;
+  uint64_t drain_before_ = 0;
+  // The first numbers of the merges being built or sent.
+  std::set<uint64_t> unfinished_;
+  bool closed_ = false;
+};
+
+}  // namespace emberps

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/background_task.h"
+#include "config/job_placement.h"
+#include "emberps_v1/job.pb.h"
+#include "worker/tables/routing.h"
+
+namespace emberps {
+
+// A worker's membership of its job: its lease, its sync steps and its barriers. Thread-safe; steps and barriers take
+// turns. After one of them has failed, the servers may disagree on where this worker is, and it must not go on.
+class JobClient {
+ public:
+  JobClient(Cluster& cluster, const CommunicatorSettings& settings, const JobPlacement& placement);
+
+  // Joins, and keeps the lease from then on. If it takes over from a worker that died between two servers, it brings
+  // those that lag up to the others.
+  absl::Status Join();
+  // For a server that has lost its record of this worker.
+  absl::Status Rejoin(size_t server, const Patience& patience);
+
+  // Marks the tables that this job makes.
+  uint64_t owner() const { return join_.owner(); }
+  // Whether an earlier process held this rank.
+  bool restarted() const { return restarted_; }
+
+  // Sends this worker's share of the next sync step to every server, and waits until all have applied the step.
+  absl::Status Step(std::span<const TableRows> share);
+
+  // Waits at the next barrier.
+  absl::StatusOr<v1::BarrierResult> Gather(std::span<const double> values);
+
+  absl::Status Leave();
+  void StopHeartbeats();
+
+ private:
+  absl::Status CatchUp(const std::vector<v1::JoinReply>& replies);
+  absl::Status Share(std::vector<size_t> servers, std::span<const TableRows> share, bool sits_out);
+  absl::StatusOr<v1::GatherReply> GatherAt(std::vector<size_t> servers, std::span<const double> values);
+
+  Cluster& cluster_;
+  const Milliseconds straggler_timeout_;
+  const size_t send_window_;
+  // Those that keep the job: all in sync mode, and otherwise shard 0.
+  const std::vector<size_t> servers_;
+  // Complete after Join.
+  v1::JoinRequest join_;
+  bool restarted_ = false;
+
+  std::mutex mutex_;
+  uint64_t step_ = 0;
+  uint64_t round_ = 0;
+
+  std::optional<BackgroundTask> heartbeats_;
+};
+
+}  // namespace emberps

@@ -1,0 +1,239 @@
+#include "worker/session.h"
+
+#include <unistd.h>
+
+#include <set>
+
+#include "common/limits.h"
+#include "config/addresses.h"
+#include "worker/notice.h"
+#include "worker/rpc/calls.h"
+#include "worker/tables/catalog_calls.h"
+
+namespace emberps {
+namespace {
+
+absl::Status ForkError() {
+  return absl::FailedPreconditionError(
+      "this process was forked after Ember connected, and gRPC does not survive that: connect after forking, or start "
+      "the process with spawn");
+}
+
+// gRPC's state belongs to the whole process, so this does too.
+absl::Status ClaimGrpcForThisProcess() {
+  static const pid_t first_user = getpid();
+  return first_user == getpid() ? absl::OkStatus() : ForkError();
+}
+
+// A program that connects many times still hears each warning once.
+void WarnOnce(const std::vector<std::string>& warnings) {
+  static std::mutex mutex;
+  static std::set<std::string> given;
+  const std::lock_guard lock(mutex);
+  for (const std::string& warning : warnings) {
+    if (given.insert(warning).second) Notice("warning: ", warning);
+  }
+}
+
+std::unique_ptr<Communicator> MakeCommunicator(const Communicator::Context& context) {
+  switch (context.settings.mode) {
+    case Mode::kSync:
+      return MakeSync(context);
+    case Mode::kHalfAsync:
+      return MakeHalfAsync(context);
+    case Mode::kGeo:
+      return MakeGeo(context);
+    case Mode::kAsync:
+      break;
+  }
+  return MakeAsync(context);
+}
+
+}  // namespace
+
+Session::Session(const Options& options, const std::vector<std::string>& servers, Connector connector,
+                 CommunicatorSettings settings, JobPlacement placement)
+    : process_(getpid()),
+      settings_(std::move(settings)),
+      placement_(std::move(placement)),
+      health_(options.interrupted),
+      cluster_(servers, std::move(connector), settings_, health_) {}
+
+absl::StatusOr<std::shared_ptr<Session>> Session::Connect(const Options& options) {
+  const Environment environment = Environment::OfProcess();
+  EMBER_ASSIGN_OR_RETURN(CommunicatorSettings settings,
+                         ResolveSettings(options.strategy.values(), environment, options.read_only));
+  EMBER_ASSIGN_OR_RETURN(const std::vector<std::string> servers, ResolveServers(options.servers, environment));
+  JobPlacement placement;
+  if (!options.read_only) {
+    if (EveryReplica(servers).size() != servers.size()) {
+      return absl::InvalidArgumentError("only a read-only connection can have replicas, such as \"a|b\"");
+    }
+    EMBER_ASSIGN_OR_RETURN(placement, ResolvePlacement(options.rank, options.world_size, options.job_id, environment));
+  }
+  EMBER_RETURN_IF_ERROR(ClaimGrpcForThisProcess());
+  EMBER_ASSIGN_OR_RETURN(Connector connector, Connector::From(environment));
+  WarnOnce(settings.warnings);
+
+  // A forked child has none of the session's threads to join, so there it is left as it is.
+  const std::shared_ptr<Session> session(
+      new Session(options, servers, std::move(connector), std::move(settings), std::move(placement)),
+      [](Session* doomed) {
+        if (!doomed->forked()) delete doomed;
+      });
+  EMBER_RETURN_IF_ERROR(session->cluster_.Reach());
+  if (!options.read_only) EMBER_RETURN_IF_ERROR(session->JoinJob());
+  return session;
+}
+
+absl::Status Session::JoinJob() {
+  job_ = std::make_unique<JobClient>(cluster_, settings_, placement_);
+  EMBER_RETURN_IF_ERROR(job_->Join());
+  EMBER_RETURN_IF_ERROR(cluster_.Announce(std::nullopt, cluster_.patience()));
+  if (settings_.allow_data_loss != 0) cluster_.AllowDataLoss([this](size_t server) { return Repair(server); });
+  communicator_ = MakeCommunicator({settings_, cluster_, *job_});
+  return absl::OkStatus();
+}
+
+absl::Status Session::Repair(size_t server) {
+  Patience patience = cluster_.patience();
+  patience.repairing = true;
+  EMBER_RETURN_IF_ERROR(cluster_.Announce(server, patience));
+  EMBER_RETURN_IF_ERROR(job_->Rejoin(server, patience));
+  for (const std::shared_ptr<RemoteTable>& table : tables()) {
+    v1::WriteRequest request;
+    *request.mutable_create_table()->mutable_spec() = table->spec;
+    request.mutable_create_table()->set_id(table->id);
+    request.mutable_create_table()->set_owner(job_->owner());
+    EMBER_RETURN_IF_ERROR(DropOn(cluster_, server, table->name(), patience, /*spared_id=*/table->id).status());
+    EMBER_ASSIGN_OR_RETURN(const v1::WriteReply reply, CallOne(cluster_, server, kWrite, request, patience));
+    if (reply.table().lr() != table->lr) {
+      EMBER_RETURN_IF_ERROR(SetLearningRate(cluster_, table->Ref(), table->lr, patience, server));
+    }
+    // Sparse rows start again from their initializer, but a dense table of zeros would ruin the model.
+    if (!table->copied) continue;
+    if (reply.table().rows() == 0) {
+      std::vector<float> values(table->dense_size);
+      EMBER_RETURN_IF_ERROR(communicator_->PullDense(*table, values));
+      EMBER_RETURN_IF_ERROR(AssignDense(cluster_, *table, values, patience, server));
+    }
+    if (server == 0) EMBER_RETURN_IF_ERROR(MarkFilled(cluster_, table->Ref(), patience));
+  }
+  return absl::OkStatus();
+}
+
+bool Session::forked() const { return getpid() != process_; }
+
+absl::Status Session::CheckUsable() const { return forked() ? ForkError() : health_.status(); }
+
+absl::Status Session::CheckWritable() const {
+  EMBER_RETURN_IF_ERROR(CheckUsable());
+  return read_only() ? absl::FailedPreconditionError("this connection is read-only") : absl::OkStatus();
+}
+
+absl::Status Session::CheckOwn(const Table& table) const {
+  if (table.session_.get() == this) return absl::OkStatus();
+  return absl::InvalidArgumentError("the table was opened by another worker");
+}
+
+absl::StatusOr<RowRead> Session::CheckRead(const SparseLookup& read) const {
+  EMBER_RETURN_IF_ERROR(CheckOwn(read.table));
+  RemoteTable& table = *read.table.table_;
+  EMBER_RETURN_IF_ERROR(table.CheckLookup(read));
+  return RowRead{&table, read.ids, read.rows, read.padding_id, read.found, read.pooling, read.offsets, read.weights};
+}
+
+absl::Status Session::Lookup(std::span<const SparseLookup> lookups, const LookupOptions& options) {
+  EMBER_RETURN_IF_ERROR(CheckUsable());
+  std::vector<RowRead> checked;
+  for (const SparseLookup& lookup : lookups) {
+    EMBER_ASSIGN_OR_RETURN(checked.emplace_back(), CheckRead(lookup));
+  }
+  if (options.timeout && options.timeout->count() <= 0) return absl::InvalidArgumentError("a timeout must be positive");
+  constexpr std::chrono::hours kLongest(24 * 365);
+  return ReadRows(
+      cluster_, checked, options.initial_values ? v1::ReadRequest::INITIAL_VALUE : v1::ReadRequest::ZEROS,
+      options.timeout ? Patience{.deadline = std::min<Milliseconds>(*options.timeout, kLongest)} : cluster_.patience());
+}
+
+std::shared_ptr<RemoteTable> Session::Register(const v1::TableInfo& info, const Grouping& grouping) {
+  if (const auto known = Registered(info.spec().name()); known && known->id != info.id()) Unregister(known->name());
+  const std::lock_guard lock(tables_mutex_);
+  std::shared_ptr<RemoteTable>& table = tables_[info.spec().name()];
+  // GEO's differences between copies would drown in the rounding.
+  const bool exact = settings_.mode == Mode::kGeo && !read_only();
+  if (!table)
+    table = std::make_shared<RemoteTable>(info, grouping,
+                                          exact ? v1::FLOAT32 : static_cast<v1::ValueType>(settings_.wire_type));
+  return table;
+}
+
+std::shared_ptr<RemoteTable> Session::Registered(const std::string& name) {
+  const std::lock_guard lock(tables_mutex_);
+  const auto found = tables_.find(name);
+  return found == tables_.end() ? nullptr : found->second;
+}
+
+void Session::Unregister(const std::string& name) {
+  std::unique_lock lock(tables_mutex_);
+  const auto node = tables_.extract(name);
+  lock.unlock();
+  if (node.empty()) return;
+  node.mapped()->dropped = true;
+  if (communicator_) communicator_->Forget(*node.mapped());
+}
+
+std::vector<std::shared_ptr<RemoteTable>> Session::tables() {
+  const std::lock_guard lock(tables_mutex_);
+  std::vector<std::shared_ptr<RemoteTable>> all;
+  all.reserve(tables_.size());
+  for (const auto& [name, table] : tables_) all.push_back(table);
+  return all;
+}
+
+absl::Status Session::Drain() {
+  EMBER_RETURN_IF_ERROR(CheckWritable());
+  return communicator_->Drain();
+}
+
+absl::StatusOr<std::vector<double>> Session::Gather(std::span<const double> values) {
+  if (values.size() > kMaxSumValues) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a sum takes at most ", kMaxSumValues, " values, not ", values.size()));
+  }
+  EMBER_RETURN_IF_ERROR(Drain());
+  const absl::StatusOr<v1::BarrierResult> result = job_->Gather(values);
+  EMBER_RETURN_IF_ERROR(health_.Note(result.status()));
+  EMBER_RETURN_IF_ERROR(communicator_->Refresh());
+  if (!result->error().empty()) return absl::InvalidArgumentError(result->error());
+  return std::vector<double>(result->sums().begin(), result->sums().end());
+}
+
+absl::Status Session::Close() {
+  if (forked()) return ForkError();
+  const std::lock_guard lock(close_mutex_);
+  if (closed_) return *closed_;
+  absl::Status status = health_.status();
+  if (!read_only()) {
+    // A worker that has failed does not leave, so that it can be restarted into its rank.
+    if (status.ok()) status = communicator_->Drain();
+    if (status.ok()) status = job_->Leave();
+    if (status.ok()) status = cluster_.Depart();
+  }
+  health_.Note(absl::FailedPreconditionError("the worker is closed")).IgnoreError();
+  if (job_) job_->StopHeartbeats();
+  return *(closed_ = status);
+}
+
+bool Session::closed() {
+  const std::lock_guard lock(close_mutex_);
+  return closed_.has_value();
+}
+
+void Session::Abandon() {
+  if (forked()) return;
+  health_.Note(absl::CancelledError("the worker has been abandoned")).IgnoreError();
+  Close().IgnoreError();
+}
+
+}  // namespace emberps

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "config/job_placement.h"
+#include "emberps/options.h"
+#include "emberps/table.h"
+#include "worker/communicator/communicator.h"
+
+namespace emberps {
+
+// Everything behind a Worker, shared with its tables and trainers so that they may outlive it. Thread-safe.
+class Session {
+ public:
+  static absl::StatusOr<std::shared_ptr<Session>> Connect(const Options& options);
+
+  // Why no call can be made, if none can. Every public call begins with one of these.
+  absl::Status CheckUsable() const;
+  absl::Status CheckWritable() const;
+  bool forked() const;
+  // Checks the buffers, and that the table is this session's.
+  absl::StatusOr<RowRead> CheckRead(const SparseLookup& read) const;
+  absl::Status CheckOwn(const Table& table) const;
+
+  const CommunicatorSettings& settings() const { return settings_; }
+  const JobPlacement& placement() const { return placement_; }
+  bool read_only() const { return communicator_ == nullptr; }
+  Cluster& cluster() { return cluster_; }
+  // Not for a reader.
+  Communicator& communicator() { return *communicator_; }
+  JobClient& job() { return *job_; }
+
+  // For WorkerStats.
+  struct Totals {
+    std::atomic<uint64_t> batches = 0;
+    std::atomic<double> seconds_in_pull = 0;
+    std::atomic<double> seconds_in_step = 0;
+  };
+  Totals& totals() { return totals_; }
+
+  uint64_t NextTrainerNumber() { return next_trainer_++; }
+
+  // The one RemoteTable of this session for a table that has been found on the servers.
+  std::shared_ptr<RemoteTable> Register(const v1::TableInfo& info, const Grouping& grouping);
+  // Null if it has not been opened.
+  std::shared_ptr<RemoteTable> Registered(const std::string& name);
+  std::vector<std::shared_ptr<RemoteTable>> tables();
+  // Makes handles to the table fail.
+  void Unregister(const std::string& name);
+
+  absl::Status Lookup(std::span<const SparseLookup> lookups, const LookupOptions& options);
+
+  // CheckWritable, then waits until everything stepped so far is applied.
+  absl::Status Drain();
+  // A barrier, after which the worker's copies are fresh.
+  absl::StatusOr<std::vector<double>> Gather(std::span<const double> values);
+
+  absl::Status Close();
+  bool closed();
+  void Abandon();
+
+ private:
+  Session(const Options& options, const std::vector<std::string>& servers, Connector connector,
+          CommunicatorSettings settings, JobPlacement placement);
+
+  absl::Status JoinJob();
+  // Puts back on a server that lost data what this worker needs in order to go on.
+  absl::Status Repair(size_t server);
+
+  const pid_t process_;
+  const CommunicatorSettings settings_;
+  const JobPlacement placement_;
+  Health health_;
+  Cluster cluster_;
+  std::atomic<uint64_t> next_trainer_ = 0;
+  Totals totals_;
+
+  std::mutex tables_mutex_;
+  std::map<std::string, std::shared_ptr<RemoteTable>> tables_;
+
+  std::mutex close_mutex_;
+  std::optional<absl::Status> closed_;
+
+  // Last, because their threads use the rest.
+  std::unique_ptr<JobClient> job_;
+  std::unique_ptr<Communicator> communicator_;
+};
+
+}  // namespace emberps

@@ -1,0 +1,127 @@
+#include "worker/tables/catalog_calls.h"
+
+#include "common/random_id.h"
+#include "common/table_spec.h"
+#include "common/text.h"
+#include "worker/long_wait.h"
+#include "worker/rpc/calls.h"
+
+namespace emberps {
+namespace {
+
+absl::StatusOr<v1::TableInfo> Combined(Cluster& cluster, const std::vector<v1::TableInfo>& shards) {
+  v1::TableInfo whole = shards.front();
+  EMBER_RETURN_IF_ERROR(ValidateSpec(whole.spec()));
+  if (whole.row_bytes() == 0) return absl::InternalError("the server gave no size for the table's rows");
+  for (size_t server = 1; server < shards.size(); ++server) {
+    if (shards[server].id() != whole.id() || !CheckSameDefinition(whole.spec(), shards[server].spec()).ok()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("servers ", cluster.link(0).address(), " and ", cluster.link(server).address(),
+                       " hold different tables named ", Quoted(whole.spec().name()),
+                       ", so one of them lost its data or missed a drop: drop or reset the table"));
+    }
+    whole.set_rows(whole.rows() + shards[server].rows());
+    whole.set_waiting_rows(whole.waiting_rows() + shards[server].waiting_rows());
+    whole.set_overflows(whole.overflows() + shards[server].overflows());
+  }
+  return whole;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::TableInfo> CreateTable(Cluster& cluster, const v1::TableSpec& spec, uint64_t owner,
+                                          v1::CreateTable::IfExists if_exists) {
+  v1::WriteRequest request;
+  v1::CreateTable& create = *request.mutable_create_table();
+  *create.mutable_spec() = spec;
+  create.set_id(RandomId());
+  create.set_owner(owner);
+  create.set_if_exists(if_exists);
+  // Shard 0 settles a race between workers.
+  EMBER_ASSIGN_OR_RETURN(const v1::WriteReply first, CallOne(cluster, 0, kWrite, request, cluster.patience()));
+  std::vector<size_t> others = cluster.Servers();
+  others.erase(others.begin());
+  std::vector<v1::TableInfo> shards = {first.table()};
+  // An earlier job's table that a server lacks has lost its rows there, and must not go on as if it were whole.
+  if (first.table().owner() != owner && first.table().rows() > 0) {
+    absl::StatusOr<v1::TableInfo> found = FindTable(cluster, spec.name());
+    if (!absl::IsNotFound(found.status())) return found;
+    return absl::FailedPreconditionError(absl::StrCat(
+        found.status().message(), ", although shard 0 holds rows of it: restore, drop or reset the table"));
+  }
+  *create.mutable_spec() = first.table().spec();
+  create.set_id(first.table().id());
+  EMBER_ASSIGN_OR_RETURN(const auto replies, CallEach(cluster, others, kWrite, request, cluster.patience()));
+  for (const v1::WriteReply& reply : replies) shards.push_back(reply.table());
+  return Combined(cluster, shards);
+}
+
+absl::StatusOr<v1::TableInfo> FindTable(Cluster& cluster, const v1::TableRef& ref) {
+  v1::FindTableRequest request;
+  *request.mutable_table() = ref;
+  request.set_origin(cluster.origin());
+  EMBER_ASSIGN_OR_RETURN(const auto shards,
+                         CallEach(cluster, cluster.Servers(), kFindTable, request, cluster.patience()));
+  return Combined(cluster, shards);
+}
+
+absl::StatusOr<v1::TableInfo> FindTable(Cluster& cluster, const std::string& name) {
+  EMBER_RETURN_IF_ERROR(ValidateName("table", name));
+  v1::TableRef ref;
+  ref.set_name(name);
+  return FindTable(cluster, ref);
+}
+
+absl::StatusOr<bool> DropOn(Cluster& cluster, size_t server, const std::string& name, const Patience& patience,
+                            uint64_t spared_id) {
+  v1::FindTableRequest find;
+  find.mutable_table()->set_name(name);
+  const absl::StatusOr<v1::TableInfo> info = CallOne(cluster, server, kFindTable, find, patience);
+  if (absl::IsNotFound(info.status()) || (info.ok() && info->id() == spared_id)) return false;
+  EMBER_RETURN_IF_ERROR(info.status());
+  // By id, so that a late repeat spares a new table.
+  v1::WriteRequest drop;
+  drop.mutable_drop_table()->set_name(name);
+  drop.mutable_drop_table()->set_id(info->id());
+  EMBER_RETURN_IF_ERROR(CallOne(cluster, server, kWrite, drop, patience).status());
+  return true;
+}
+
+absl::Status DropTable(Cluster& cluster, const std::string& name) {
+  EMBER_RETURN_IF_ERROR(ValidateName("table", name));
+  bool found = false;
+  // Each server is asked for itself, so that half a drop can be finished.
+  for (const size_t server : cluster.Servers()) {
+    EMBER_ASSIGN_OR_RETURN(const bool dropped, DropOn(cluster, server, name, cluster.patience()));
+    found |= dropped;
+  }
+  return found ? absl::OkStatus() : absl::NotFoundError("there is no table " + Quoted(name));
+}
+
+absl::Status SetLearningRate(Cluster& cluster, const v1::TableRef& ref, double lr, const Patience& patience,
+                             std::optional<size_t> only_server) {
+  v1::WriteRequest request;
+  *request.mutable_set_learning_rate()->mutable_table() = ref;
+  request.mutable_set_learning_rate()->set_lr(lr);
+  return CallEach(cluster, cluster.Servers(only_server), kWrite, request, patience).status();
+}
+
+absl::Status MarkFilled(Cluster& cluster, const v1::TableRef& ref, const Patience& patience) {
+  v1::WriteRequest request;
+  *request.mutable_mark_filled() = ref;
+  return CallOne(cluster, 0, kWrite, request, patience).status();
+}
+
+absl::Status AwaitFilled(Cluster& cluster, const v1::TableRef& ref, const std::string& filler, Milliseconds timeout) {
+  v1::FindTableRequest request;
+  *request.mutable_table() = ref;
+  request.set_await_filled(true);
+  LongWait wait("table " + Quoted(ref.name()), timeout);
+  while (true) {
+    EMBER_ASSIGN_OR_RETURN(const v1::TableInfo info, CallOne(cluster, 0, kFindTable, request, cluster.patience()));
+    if (info.filled()) return absl::OkStatus();
+    EMBER_RETURN_IF_ERROR(wait.StillWaitingFor("its initial values from " + filler));
+  }
+}
+
+}  // namespace emberps

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "common/packed.h"
+#include "worker/rpc/cluster.h"
+#include "worker/tables/remote_table.h"
+
+namespace emberps {
+
+// Ids of one table. For a write they are distinct, and have one row of values each.
+struct TableRows {
+  const RemoteTable* table;
+  std::span<const uint64_t> ids;
+  std::span<const float> values;
+  // Each is empty, or as in v1::RowBlock.
+  std::span<const Tally> tallies;
+  std::span<const float> state;
+  std::span<const uint32_t> idle_s;
+  v1::ValueType wire_type = v1::FLOAT32;
+  // Unless this is 0, the servers will sum that many runs of the ids.
+  size_t bags = 0;
+};
+
+// Makes `packed` the parts of `all` at `positions`, where a part has `width` elements.
+template <class T>
+void PackParts(std::span<const T> all, size_t width, std::span<const uint32_t> positions, std::string& packed) {
+  if (all.empty()) return;
+  T* out = ResizePacked<T>(packed, positions.size() * width).data();
+  for (const uint32_t position : positions) out = CopyRow(&all[position * width], width, out);
+}
+
+// A batch cut into messages, each for one server and of a size that it takes.
+class Routing {
+ public:
+  // The rows of one table in one message, as ascending positions among that table's ids.
+  struct Slice {
+    size_t table;
+    std::span<const uint32_t> positions;
+  };
+  struct Message {
+    size_t server;
+    // Its place among the messages for that server.
+    uint32_t number;
+    std::vector<Slice> slices;
+  };
+
+  // `batch` must outlive this.
+  Routing(const Cluster& cluster, std::span<const TableRows> batch);
+
+  // Ordered so that the servers take turns.
+  const std::vector<Message>& messages() const { return messages_; }
+  uint32_t MessagesFor(size_t server) const { return message_counts_[server]; }
+
+  void Pack(const Slice& slice, v1::RowBlock& block) const;
+
+ private:
+  std::span<const TableRows> batch_;
+  // For each table, its positions sorted by range of hashes.
+  std::vector<std::vector<uint32_t>> positions_;
+  std::vector<Message> messages_;
+  std::vector<uint32_t> message_counts_;
+};
+
+}  // namespace emberps

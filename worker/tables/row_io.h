@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "worker/tables/routing.h"
+
+// Reading and writing rows of any tables, on all their servers at once. Sizes and values have been checked.
+namespace emberps {
+
+// A checked SparseLookup, or a pull, or all of a dense table.
+struct RowRead {
+  RemoteTable* table;
+  // May repeat.
+  std::span<const uint64_t> ids;
+  // The last row of a dense table has no room for its padding.
+  std::span<float> rows;
+  std::optional<uint64_t> padding_id;
+  std::span<uint8_t> found;
+  Pooling pooling = Pooling::kNone;
+  std::span<const uint64_t> offsets;
+  std::span<const float> weights;
+};
+
+absl::Status ReadRows(Cluster& cluster, std::span<const RowRead> reads, v1::ReadRequest::Missing missing,
+                      const Patience& patience);
+
+// The part of ReadRows that sends and receives. All that `take` is left with is of one checkpoint, but for that it may
+// get a slice again.
+struct BlockHandlers {
+  // Adds options to a block that has its table and ids.
+  absl::FunctionRef<void(size_t server, const Routing::Slice& slice, v1::ReadRequest::Block& block)> ask;
+  // `values` are complete, or for a known version empty.
+  absl::FunctionRef<void(size_t server, const Routing::Slice& slice, const v1::ReadReply::Block& block,
+                         std::span<const float> values)>
+      take;
+};
+absl::Status ReadBlocks(Cluster& cluster, std::span<const TableRows> batch, v1::ReadRequest::Missing missing,
+                        const Patience& patience, const BlockHandlers& handlers);
+
+// Copies row `i` of `values` to row `positions[i]` of `rows`, as far as `rows` reaches.
+void ScatterRows(std::span<const float> values, std::span<const uint32_t> positions, size_t dim, std::span<float> rows);
+
+// A failure may leave some messages applied.
+absl::Status WriteRows(Cluster& cluster, v1::RowChange::Operation operation, std::span<const TableRows> batch,
+                       const Patience& patience, std::optional<size_t> only_server = std::nullopt);
+
+// The same for a SHRINK of distinct ids. Returns how many rows with weights it deleted.
+absl::StatusOr<uint64_t> ShrinkRows(Cluster& cluster, const v1::ShrinkRule& rule, const RemoteTable& table,
+                                    std::span<const uint64_t> ids);
+
+// Overwrites a dense table.
+absl::Status AssignDense(Cluster& cluster, const RemoteTable& table, std::span<const float> values,
+                         const Patience& patience, std::optional<size_t> only_server = std::nullopt);
+
+}  // namespace emberps

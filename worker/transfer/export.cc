@@ -1,0 +1,40 @@
+#include <algorithm>
+
+#include "common/status.h"
+#include "emberps/transfer.h"
+#include "worker/transfer/safetensors_file.h"
+#include "worker/transfer/text_file.h"
+
+namespace emberps {
+namespace {
+
+template <class Writer>
+absl::StatusOr<uint64_t> ExportWith(const SparseTable& table, const std::string& path, const OnTransfer& on_progress) {
+  SparseSpec spec = table.spec();
+  EMBER_ASSIGN_OR_RETURN(const double lr, table.LearningRate());
+  std::visit([&](auto& optimizer) { optimizer.lr = lr; }, spec.optimizer);
+  EMBER_ASSIGN_OR_RETURN(Writer writer, Writer::Create(path, spec));
+  EMBER_ASSIGN_OR_RETURN(Scanner scanner, table.Scan());
+  EMBER_ASSIGN_OR_RETURN(const uint64_t total, table.Size());
+  uint64_t rows = 0;
+  for (RowBatch batch;;) {
+    EMBER_ASSIGN_OR_RETURN(const bool more, scanner.Next(batch));
+    if (!more) break;
+    EMBER_RETURN_IF_ERROR(writer.Write(batch));
+    rows += batch.ids.size();
+    if (on_progress) EMBER_RETURN_IF_ERROR(on_progress({.done = rows, .total = std::max(rows, total)}));
+  }
+  EMBER_RETURN_IF_ERROR(writer.Finish());
+  return rows;
+}
+
+}  // namespace
+
+absl::StatusOr<uint64_t> Export(const SparseTable& table, const std::string& path, const TransferOptions& options) {
+  const bool by_name = path.ends_with(".safetensors") || path.ends_with(".safetensors.gz");
+  return (options.format ? *options.format == FileFormat::kSafetensors : by_name)
+             ? ExportWith<SafetensorsWriter>(table, path, options.on_progress)
+             : ExportWith<TextWriter>(table, path, options.on_progress);
+}
+
+}  // namespace emberps

@@ -1,0 +1,40 @@
+// Rows as the tensors "ids" and "weights", and perhaps "shows" and "clicks".
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/output_file.h"
+#include "worker/transfer/fields.h"
+#include "worker/transfer/safetensors_header.h"
+
+namespace emberps {
+
+// The number of rows is known only at the end. So the ids go behind room for the header, where they are aligned, and
+// the other tensors wait in files of their own.
+class SafetensorsWriter {
+ public:
+  static absl::StatusOr<SafetensorsWriter> Create(const std::string& path, const SparseSpec& spec);
+
+  absl::Status Write(const RowBatch& batch);
+  // Makes the file appear.
+  absl::Status Finish();
+
+ private:
+  SafetensorsWriter() = default;
+  absl::StatusOr<std::string> HeaderFor(uint64_t rows);
+
+  SafetensorsHeader header_;
+  // One a tensor. The first becomes the whole.
+  std::vector<std::unique_ptr<OutputFile>> files_;
+  size_t dim_ = 0;
+  uint64_t rows_ = 0;
+};
+
+// As ReadText.
+absl::StatusOr<SparseSpec> ReadSafetensors(const std::string& path, const std::optional<SparseSpec>& table,
+                                           const RowHandler& on_rows);
+
+}  // namespace emberps
