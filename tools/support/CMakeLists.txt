@@ -1,0 +1,1 @@
+emberps_layer(emberps_tool_support PUBLIC emberps_config absl::synchronization)
