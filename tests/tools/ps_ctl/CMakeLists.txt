@@ -1,0 +1,5 @@
+emberps_tests(ps_ctl_tests)
+add_dependencies(ps_ctl_tests ps_ctl)
+if(TARGET ps_server)
+  add_dependencies(ps_ctl_tests ps_server)
+endif()

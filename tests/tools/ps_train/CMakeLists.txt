@@ -1,0 +1,1 @@
+emberps_tests(ps_train_tests emberps_train ZLIB::ZLIB)

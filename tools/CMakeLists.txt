@@ -1,0 +1,7 @@
+add_subdirectory(support)
+add_subdirectory(ps_bench)
+add_subdirectory(ps_ctl)
+add_subdirectory(ps_train)
+if(EMBERPS_BUILD_PEERS)
+  add_subdirectory(ps_peers EXCLUDE_FROM_ALL)
+endif()

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "config/command_line.h"
+
+namespace emberps {
+
+// A command of ps_ctl. Each has a file of its own, and a place in the list in main.cc.
+struct Command {
+  std::string name;
+  std::string summary;  // One line of `ps_ctl --help`.
+  CommandSyntax syntax;
+  // Called once the flags are set. Returns the exit code, or an error for main to print.
+  absl::StatusOr<int> (*run)(const CommandArguments& arguments);
+};
+
+Command LaunchCommand();
+Command StatusCommand();
+Command GetCommand();
+Command DropCommand();
+Command FlagsCommand();
+Command ShrinkCommand();
+std::vector<Command> CheckpointCommands();
+std::vector<Command> TransferCommands();
+
+}  // namespace emberps

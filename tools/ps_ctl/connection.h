@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/flags/declare.h"
+#include "absl/status/statusor.h"
+#include "emberps/worker.h"
+#include "worker/rpc/cluster.h"
+
+ABSL_DECLARE_FLAG(bool, json);
+
+// What the commands share that talk to running servers. They take the flags `servers` and `json`.
+namespace emberps {
+
+class Connection {
+ public:
+  // To the servers of --servers or the environment, once each has answered as the right shard.
+  static absl::StatusOr<std::unique_ptr<Connection>> Open(Cluster::Origins origins = Cluster::Origins::kSame);
+
+  Cluster& cluster() { return cluster_; }
+
+ private:
+  Connection(const std::vector<std::string>& servers, Connector connector, const CommunicatorSettings& settings)
+      : cluster_(servers, std::move(connector), settings, health_) {}
+
+  Health health_;
+  Cluster cluster_;
+};
+
+// For commands that need no more than the public API. A writer is a job of its own, whatever else is running.
+absl::StatusOr<Worker> ConnectReader();
+absl::StatusOr<Worker> ConnectWriter();
+
+// An error unless there are from `least` to `most` of a command's words. `syntax` shows them.
+absl::Status CheckWords(const std::vector<std::string>& words, size_t least, size_t most, absl::string_view syntax);
+
+}  // namespace emberps

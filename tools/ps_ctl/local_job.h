@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "tools/ps_ctl/supervisor.h"
+#include "tools/support/child_process.h"
+
+namespace emberps {
+
+struct JobPlan {
+  int num_servers = 1;
+  int num_workers = 1;
+  std::vector<std::string> server_flags;
+  std::vector<std::string> command;
+  // Variables that let the workers in.
+  EnvironmentChanges credentials;
+  // Exists, and gets a data folder and a log for each server.
+  std::filesystem::path folder;
+  // Whether the servers must be given time to write their tables back.
+  bool keep_data = false;
+};
+
+// Runs servers and workers until the workers are done, a process fails or the supervisor is asked to end; then stops
+// them all. A failure is reported as a line on standard error. Returns the exit code, which is a failing worker's own.
+int RunLocalJob(const JobPlan& plan, Supervisor& supervisor);
+
+}  // namespace emberps

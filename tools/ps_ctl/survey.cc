@@ -1,0 +1,94 @@
+#include "tools/ps_ctl/survey.h"
+
+#include <grpcpp/channel.h>
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "common/status.h"
+#include "config/addresses.h"
+#include "emberps_v1/service.grpc.pb.h"
+
+namespace emberps {
+namespace {
+
+absl::Status FindProblem(const std::vector<Overview::Server>& servers) {
+  std::optional<uint64_t> origin;
+  for (const auto& [address, listed, status] : servers) {
+    EMBER_RETURN_IF_ERROR(WithContext(status.status(), absl::StrCat("server ", address, " does not answer")));
+    if (const Shard actual{status->shard(), status->num_shards()}; actual != listed) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("server ", address, " is shard ", actual.ToString(), ", but is listed as ", listed.ToString()));
+    }
+    if (std::exchange(origin, status->origin()).value_or(status->origin()) != status->origin()) {
+      return absl::FailedPreconditionError("the servers have restored different things");
+    }
+  }
+  return absl::OkStatus();
+}
+
+void AddUp(Overview& overview) {
+  std::set<uint32_t> counted_shards;
+  for (const auto& [address, listed, status] : overview.servers) {
+    if (!status.ok()) continue;
+    for (const v1::JobStatus& job : status->jobs()) {
+      auto& awaited = *overview.jobs.try_emplace(job.name(), job).first->second.mutable_waiting_for();
+      std::set<uint32_t> ranks(awaited.begin(), awaited.end());
+      ranks.insert(job.waiting_for().begin(), job.waiting_for().end());
+      awaited.Assign(ranks.begin(), ranks.end());
+    }
+    if (!counted_shards.insert(listed.index).second) continue;
+    for (const v1::TableInfo& part : status->tables()) {
+      const auto [entry, first] = overview.tables.try_emplace(part.spec().name(), part);
+      if (first) continue;
+      entry->second.set_rows(entry->second.rows() + part.rows());
+      entry->second.set_waiting_rows(entry->second.waiting_rows() + part.waiting_rows());
+      entry->second.set_overflows(entry->second.overflows() + part.overflows());
+    }
+  }
+}
+
+}  // namespace
+
+Survey::Survey(const std::vector<std::string>& shards, Connector connector) : connector_(std::move(connector)) {
+  for (uint32_t index = 0; index < shards.size(); ++index) {
+    for (const std::string& address : ReplicasOf(shards[index])) {
+      servers_.push_back({.address = address, .listed = {index, static_cast<uint32_t>(shards.size())}});
+      channels_.push_back(connector_.Open(address));
+    }
+  }
+}
+
+Overview Survey::Take(Milliseconds deadline) const {
+  struct Question {
+    grpc::ClientContext context;
+    v1::ServerStatus reply;
+    grpc::Status status;
+  };
+  Overview overview{.time = Clock::now(), .servers = servers_};
+  grpc::CompletionQueue queue;
+  std::vector<Question> questions(servers_.size());
+  for (size_t i = 0; i < questions.size(); ++i) {
+    Question& question = questions[i];
+    connector_.Prepare(question.context);
+    question.context.set_deadline(std::chrono::system_clock::now() + deadline);
+    v1::ParameterServer::NewStub(channels_[i])
+        ->AsyncStatus(&question.context, {}, &queue)
+        ->Finish(&question.reply, &question.status, &question);
+  }
+  for (size_t open = questions.size(); open > 0; --open) {
+    void* tag = nullptr;
+    bool ok = false;
+    queue.Next(&tag, &ok);
+    Question& question = *static_cast<Question*>(tag);
+    const absl::Status outcome = connector_.Outcome(question.status, question.context);
+    overview.servers[&question - questions.data()].status =
+        outcome.ok() ? absl::StatusOr<v1::ServerStatus>(std::move(question.reply)) : outcome;
+  }
+  overview.problem = FindProblem(overview.servers);
+  AddUp(overview);
+  return overview;
+}
+
+}  // namespace emberps

@@ -1,0 +1,9 @@
+emberps_layer(emberps_train PUBLIC emberps_worker emberps_common ${CSV_LIBRARY} PRIVATE Eigen3::Eigen)
+# At -O2, g++ 12 leaves loops of unknown length scalar.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_UNITY_BUILD)
+  set_source_files_properties(data/encoder.cc model/model.cc model/penalty.cc parameter_store.cc
+    PROPERTIES COMPILE_OPTIONS "-ftree-vectorize;-fvect-cost-model=dynamic")
+endif()
+
+add_executable(ps_train main.cc)
+target_link_libraries(ps_train PRIVATE emberps_train emberps_config)

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tools/ps_train/data/dataset.h"
+#include "tools/ps_train/data/survey.h"
+
+namespace emberps::train {
+
+// How often each encoded id occurs in the training data, in at most 64 MiB. Counts stop at 65535, and ids that share a
+// counter get their sum.
+class IdCounts {
+ public:
+  // Every id counts as occurring once.
+  IdCounts() = default;
+
+  // Makes one pass over the whole dataset.
+  static absl::StatusOr<IdCounts> Count(const Dataset& dataset, const Survey& survey);
+
+  // At least 1.
+  float Of(uint64_t id) const { return std::max<float>(1, counters_[Place(id)]); }
+
+ private:
+  // Ids are hashes already.
+  size_t Place(uint64_t id) const { return id & (counters_.size() - 1); }
+
+  std::vector<uint16_t> counters_ = {0};
+};
+
+}  // namespace emberps::train

@@ -1,0 +1,132 @@
+#include "tools/ps_train/description.h"
+
+#include <algorithm>
+#include <iomanip>
+#include <sstream>
+
+#include "common/limits.h"
+#include "common/random_id.h"
+#include "common/status.h"
+#include "common/text.h"
+
+namespace emberps::train {
+namespace {
+
+constexpr const char* kTable = "ps_train.model";
+constexpr const char* kVersionLine = "ps_train model 1";
+// In the order of Role.
+constexpr std::array<absl::string_view, 4> kRoleNames = {"category", "numeric", "label", "ignored"};
+
+void WriteSchema(const Schema& schema, std::ostream& out) {
+  const Columns& columns = schema.columns;
+  out << FormatName(schema.format) << ' ' << columns.names.size() << ' ' << schema.header.size() << '\n';
+  for (size_t i = 0; i < columns.names.size(); ++i) {
+    out << kRoleNames[static_cast<size_t>(columns.roles[i])] << ' ' << std::quoted(columns.names[i]) << '\n';
+  }
+  for (const std::string& name : schema.header) out << std::quoted(name) << '\n';
+}
+
+// False if it is malformed.
+bool ReadSchema(const std::string& format_name, std::istream& in, Schema& schema) {
+  const absl::StatusOr<Format> format = ParseFormat(format_name);
+  if (!format.ok()) return false;
+  schema.format = *format;
+  std::vector<Role>& roles = schema.columns.roles;
+  size_t columns = 0;
+  size_t named = 0;
+  in >> columns >> named;
+  for (std::string role, name; roles.size() < columns && in >> role >> std::quoted(name);) {
+    const auto* found = std::ranges::find(kRoleNames, role);
+    if (found == kRoleNames.end()) return false;
+    roles.push_back(static_cast<Role>(found - kRoleNames.begin()));
+    schema.columns.names.push_back(name);
+  }
+  while (schema.header.size() < named && in) in >> std::quoted(schema.header.emplace_back());
+  if (schema.format == Format::kLibFm || schema.format == Format::kLibFfm) return true;
+  const auto features = std::ranges::count(roles, Role::kCategory) + std::ranges::count(roles, Role::kNumeric);
+  return (named == 0 || named == columns) && std::ranges::count(roles, Role::kLabel) == 1 &&
+         std::min<size_t>(features, kMaxFields) == schema.fields;
+}
+
+bool InRange(const ModelShape& shape) {
+  return shape.dim < kMaxDim && shape.fields >= 1 && shape.fields <= kMaxFields &&
+         std::ranges::all_of(shape.hidden, [&](size_t width) { return shape.dim > 0 && width >= 1 && width <= 8192; });
+}
+
+}  // namespace
+
+std::string ToText(const Description& description) {
+  const Settings& settings = description.settings;
+  const Objective& objective = description.objective;
+  std::ostringstream out;
+  out << kVersionLine << '\n'
+      << settings.model << ' ' << settings.shape.dim << ' ' << settings.shape.fields << ' '
+      << ExactText(settings.factor_scale) << ' ' << settings.shape.hidden.size();
+  for (const size_t width : settings.shape.hidden) out << ' ' << width;
+  out << '\n'
+      << LossName(objective.loss) << ' ' << ExactText(objective.offset) << ' ' << ExactText(objective.scale) << '\n';
+  description.encoder.Write(out);
+  if (description.schema) {
+    WriteSchema(*description.schema, out);
+  } else {
+    out << "generated\n";
+  }
+  out << "end\n";
+  return out.str();
+}
+
+absl::StatusOr<Description> ParseDescription(const std::string& text) {
+  std::istringstream in(text);
+  if (std::string line; !std::getline(in, line) || line != kVersionLine) {
+    return absl::FailedPreconditionError(absl::StrCat("the model is described as ", Quoted(line),
+                                                      ", and this release reads only ", Quoted(kVersionLine)));
+  }
+  Settings settings;
+  size_t layers = 0;
+  in >> settings.model >> settings.shape.dim >> settings.shape.fields >> settings.factor_scale >> layers;
+  for (; layers > 0 && in; --layers) in >> settings.shape.hidden.emplace_back();
+  Objective objective;
+  std::string loss;
+  in >> loss >> objective.offset >> objective.scale;
+  objective.loss = loss == LossName(Loss::kSquared) ? Loss::kSquared : Loss::kLogistic;
+  Description description{settings, objective, Encoder::Read(in)};
+
+  bool sound = loss == LossName(objective.loss) && InRange(settings.shape) &&
+               (settings.model == "lr" || settings.model == "fm" || settings.model == "deepfm");
+  std::string word;
+  if (in >> word && word != "generated") {
+    description.schema = Schema{.loss = objective.loss, .fields = settings.shape.fields};
+    sound = ReadSchema(word, in, *description.schema) && sound;
+  }
+  if (sound && in >> word && word == "end") return description;
+  return absl::DataLossError(absl::StrCat("the model's description in table ", kTable, " is damaged"));
+}
+
+absl::Status StoreDescription(const Description& description) {
+  // A byte a value is exact in every type that the wire may have.
+  std::vector<float> values;
+  for (const char byte : ToText(description)) values.push_back(static_cast<unsigned char>(byte));
+  // A worker refreshes every dense table that it has opened, so this one is not opened by one that trains.
+  EMBER_ASSIGN_OR_RETURN(Worker worker, Worker::Connect({.rank = 0,
+                                                         .world_size = 1,
+                                                         .job_id = absl::StrCat(kTable, "-", absl::Hex(RandomId())),
+                                                         .strategy = Strategy::Async()}));
+  const DenseSpec spec = {.name = kTable, .shape = {values.size()}, .optimizer = SGD{}, .if_exists = IfExists::kReset};
+  EMBER_RETURN_IF_ERROR(worker.OpenDense(spec, values).status());
+  return worker.Close();
+}
+
+absl::StatusOr<Description> LoadDescription(Worker& worker) {
+  const absl::StatusOr<DenseTable> table = worker.OpenDense(kTable);
+  if (absl::IsNotFound(table.status())) {
+    return absl::NotFoundError("the servers hold no model of ps_train: give --train, or start them on its checkpoint");
+  }
+  EMBER_RETURN_IF_ERROR(table.status());
+  std::vector<float> values(table->size());
+  EMBER_RETURN_IF_ERROR(table->Lookup(values));
+  std::string text;
+  for (const float value : values) text += static_cast<char>(static_cast<int>(std::clamp(value, 0.0F, 255.0F)));
+  return ParseDescription(text);
+}
+
+}  // namespace emberps::train

@@ -1,0 +1,119 @@
+#include "tools/ps_train/passes.h"
+
+#include <algorithm>
+#include <cmath>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/time/clock.h"
+#include "common/status.h"
+
+namespace emberps::train {
+namespace {
+
+absl::Status CheckConverging(std::span<const float> outputs) {
+  // Useful outputs are near 1, and those beyond this would soon overflow a gradient.
+  constexpr float kLargest = 1e12F;
+  if (std::ranges::all_of(outputs, [](float output) { return std::abs(output) < kLargest; })) return absl::OkStatus();
+  return absl::OutOfRangeError("training diverged; lower --lr");
+}
+
+}  // namespace
+
+absl::StatusOr<uint64_t> Passes::Train(int epoch, Progress& progress) {
+  std::vector<Trainer> trainers = worker_.Trainers();
+  threads_ = static_cast<int>(trainers.size());
+  trained_ = 0;
+  EMBER_RETURN_IF_ERROR(
+      OnEachThread([&](int thread) { return TrainShare(std::move(trainers[thread]), epoch, progress); }));
+  return trained_.load();
+}
+
+absl::StatusOr<Metrics> Passes::Test() {
+  Metrics total(task_.survey.objective.loss);
+  std::vector<Metrics> parts(threads_, total);
+  EMBER_RETURN_IF_ERROR(OnEachThread([&](int thread) { return TestShare(thread, parts[thread]); }));
+  for (const Metrics& part : parts) total.Merge(part.sums());
+  return total;
+}
+
+// The threads divide their worker's share, so workers need not agree on CPU_NUM.
+Share Passes::ShareOf(int thread) const {
+  const uint64_t workers = worker_.world_size();
+  return {.index = worker_.rank() + workers * thread, .count = workers * threads_};
+}
+
+// Undoes the mode's averaging, so that a sample weighs the same in every mode and one learning rate suits them all.
+float Passes::GradientWeight() const {
+  const std::string mode = worker_.mode();
+  if (mode == "sync") return static_cast<float>(threads_) * static_cast<float>(worker_.world_size());
+  return mode == "half_async" ? static_cast<float>(threads_) : 1;
+}
+
+absl::Status Passes::OnEachThread(const std::function<absl::Status(int thread)>& work) {
+  absl::Status first_error;
+  std::vector<std::jthread> threads;
+  threads.reserve(threads_);
+  for (int thread = 0; thread < threads_; ++thread) {
+    threads.emplace_back([&, thread] {
+      const absl::Status status = work(thread);
+      if (!status.ok() && !failed_.exchange(true)) first_error = status;
+    });
+  }
+  threads.clear();
+  return first_error;
+}
+
+absl::Status Passes::TrainShare(Trainer trainer, int epoch, Progress& progress) {
+  EMBER_ASSIGN_OR_RETURN(const auto reader, task_.train->Read(ShareOf(trainer.index()), /*seed=*/epoch));
+  const float weight = GradientWeight();
+  Model model(settings_.shape);
+  Batch batch;
+  Parameters parameters;
+  Parameters gradients;
+  const Layers initial_layers = model.InitialLayers();
+  std::vector<float> output_gradients;
+  while (!failed_) {
+    EMBER_RETURN_IF_ERROR(batch.Fill(*reader, task_.survey.encoder, settings_.batch_size));
+    if (batch.size() == 0) break;
+    EMBER_RETURN_IF_ERROR(store_.Pull(trainer, batch, parameters));
+
+    const std::span<const float> outputs = model.Forward(batch, parameters);
+    EMBER_RETURN_IF_ERROR(CheckConverging(outputs));
+    output_gradients.resize(batch.size());
+    for (size_t i = 0; i < batch.size(); ++i) {
+      output_gradients[i] = task_.survey.objective.Gradient(outputs[i], batch.label(i));
+    }
+    model.Backward(batch, parameters, output_gradients, gradients);
+    settings_.penalty.Apply(batch, counts_, initial_layers, parameters, gradients);
+
+    EMBER_RETURN_IF_ERROR(store_.Push(trainer, batch, weight, gradients));
+    EMBER_RETURN_IF_ERROR(trainer.Step());
+    trained_ += batch.size();
+    // Shares are equal, so this worker's progress stands for the job's.
+    if (trainer.index() == 0) progress.Update(trained_ * worker_.world_size(), absl::Now());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Passes::TestShare(int thread, Metrics& metrics) {
+  // Small batches help only training.
+  const size_t batch_size = std::max<size_t>(settings_.batch_size, 256);
+  EMBER_ASSIGN_OR_RETURN(const auto reader, task_.test->Read(ShareOf(thread), /*seed=*/std::nullopt));
+  Model model(settings_.shape);
+  Batch batch;
+  Parameters parameters;
+  EMBER_RETURN_IF_ERROR(store_.LookupLayers(parameters));
+  while (!failed_) {
+    EMBER_RETURN_IF_ERROR(batch.Fill(*reader, task_.survey.encoder, batch_size));
+    if (batch.size() == 0) break;
+    EMBER_RETURN_IF_ERROR(store_.LookupRows(batch, parameters));
+    const std::span<const float> outputs = model.Forward(batch, parameters);
+    EMBER_RETURN_IF_ERROR(CheckConverging(outputs));
+    for (size_t i = 0; i < batch.size(); ++i) metrics.Add(task_.survey.objective.Predict(outputs[i]), batch.label(i));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace emberps::train

@@ -1,0 +1,72 @@
+#include "tools/ps_train/task.h"
+
+#include <utility>
+
+#include "common/status.h"
+#include "common/text.h"
+#include "tools/ps_train/data/click_log.h"
+#include "tools/ps_train/input/file_dataset.h"
+
+namespace emberps::train {
+namespace {
+
+absl::StatusOr<Task> GenerateTask(const InputOptions& options) {
+  constexpr uint64_t kTrainSamples = 4'000'000;
+  constexpr uint64_t kTestSamples = 100'000;
+  if (options.format || !options.label.empty() || !options.ignore.empty() || !options.numeric.empty() ||
+      options.loss == Loss::kSquared) {
+    return absl::InvalidArgumentError("--format, --label, --ignore, --numeric and --loss squared need --train");
+  }
+  auto train = std::make_unique<ClickLog>(0, kTrainSamples);
+  auto test = std::make_unique<ClickLog>(kTrainSamples, kTestSamples);
+  EMBER_ASSIGN_OR_RETURN(Survey survey, TakeSurvey(*train, Loss::kLogistic));
+  const Score best = test->BestScore();
+  return Task{.train = std::move(train),
+              .test = std::move(test),
+              .fields = ClickLog::kFields,
+              .survey = std::move(survey),
+              .best = best,
+              .notes = {"data: a click log generated from a hidden model, since there is no --train"}};
+}
+
+// Finds a test file that does not fit before the first epoch, and not after it.
+absl::Status CheckStart(const Dataset& dataset) {
+  constexpr int kSamples = 10'000;
+  EMBER_ASSIGN_OR_RETURN(const auto reader, dataset.Read(Share{}, /*seed=*/std::nullopt));
+  Sample sample;
+  bool more = true;
+  for (int i = 0; i < kSamples && more; ++i) {
+    EMBER_ASSIGN_OR_RETURN(more, reader->Next(sample));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Task> LoadTask(const InputOptions& options) {
+  if (options.train.empty()) return GenerateTask(options);
+  using Part = FileDataset::Part;
+  EMBER_ASSIGN_OR_RETURN(const Layout layout, DetectLayout(options));
+  auto train = std::make_unique<FileDataset>(layout.train, layout.test ? Part::kAll : Part::kKept);
+  auto test = layout.test ? std::make_unique<FileDataset>(*layout.test)
+                          : std::make_unique<FileDataset>(layout.train, Part::kHeldOut);
+  EMBER_ASSIGN_OR_RETURN(Survey survey, TakeSurvey(*train, layout.schema.loss));
+  EMBER_RETURN_IF_ERROR(CheckStart(*test));
+
+  std::vector<std::string> notes = {absl::StrCat("data: ", Quoted(options.train), " is ", layout.description)};
+  if (!layout.test) {
+    notes.push_back(
+        absl::StrCat("test: one sample in ", kHoldOutOneIn, " is held out of training, since there is no --test"));
+  }
+  if (!survey.labels_vary) {
+    notes.emplace_back("warning: the first samples all have one label; check --label, or shuffle a sorted file");
+  }
+  return Task{.train = std::move(train),
+              .test = std::move(test),
+              .fields = layout.schema.fields,
+              .schema = layout.schema,
+              .survey = std::move(survey),
+              .notes = std::move(notes)};
+}
+
+}  // namespace emberps::train
