@@ -1,0 +1,106 @@
+{{/* A pod for each shard. It takes the root, a name, a component, the group's values and the flag of its role. */}}
+{{- define "emberps.statefulSet" -}}
+{{- $values := .root.Values -}}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: {{ .root.Release.Name }}-{{ .name }}
+  labels:
+    {{- include "emberps.labels" .root | nindent 4 }}
+spec:
+  serviceName: {{ .root.Release.Name }}
+  replicas: {{ int $values.servers.count }}
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      {{- include "emberps.labels" .root | nindent 6 }}
+      emberps/set: {{ .name }}
+  template:
+    metadata:
+      labels:
+        {{- include "emberps.labels" .root | nindent 8 }}
+        app.kubernetes.io/component: {{ .component }}
+        emberps/set: {{ .name }}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "7165"
+    spec:
+      {{- include "emberps.pod" . | nindent 6 }}
+      terminationGracePeriodSeconds: {{ int .group.terminationGracePeriodSeconds }}
+      containers:
+        - name: server
+          image: {{ quote $values.image }}
+          command: [ps_server]
+          args:
+            - --data_dir=/var/lib/emberps/data
+            - --listen=0.0.0.0:7164
+            - --http=0.0.0.0:7165
+            - --shard=$(SHARD)/{{ int $values.servers.count }}
+            - --cache_mb={{ int .group.cacheMb }}
+            - --journal_mb={{ int .group.journalMb }}
+            - --durability={{ .group.durability }}
+            {{- if $values.checkpointClaim }}
+            - --checkpoint_dir=/srv/emberps
+            {{- end }}
+            {{- if $values.access.tlsSecret }}
+            - --tls_cert=/etc/emberps/tls/tls.crt
+            - --tls_key=/etc/emberps/tls/tls.key
+            {{- end }}
+            {{- if $values.access.mutualTls }}
+            - --tls_ca=/etc/emberps/tls/ca.crt
+            {{- end }}
+            {{- if $values.access.tokenSecret }}
+            - --token_file=/etc/emberps/tokens/token
+            - --read_token_file=/etc/emberps/tokens/read-token
+            {{- end }}
+            {{- if $values.access.insecure }}
+            - --insecure
+            {{- end }}
+            {{- range compact (prepend .group.extraArgs .role) }}
+            - {{ quote . }}
+            {{- end }}
+          envFrom:
+            - configMapRef: {name: {{ .root.Release.Name }}-servers}
+          env:
+            - name: SHARD
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}
+            {{- include "emberps.credentials" .root | nindent 12 }}
+          ports:
+            - {name: grpc, containerPort: 7164}
+            - {name: http, containerPort: 7165}
+          # A server is live through a recovery of any length, and ready after it.
+          livenessProbe:
+            httpGet: {path: /live, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /ready, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          {{- $memory := printf "%dMi" (add .group.cacheMb 512) }}
+          resources: {{ mergeOverwrite (dict "requests" (dict "memory" $memory)) .group.resources | toJson }}
+          securityContext:
+            {{- include "emberps.containerSecurity" . | nindent 12 }}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/emberps}
+            {{- if $values.checkpointClaim }}
+            - {name: checkpoints, mountPath: /srv/emberps}
+            {{- end }}
+            {{- include "emberps.secretMounts" .root | nindent 12 }}
+      volumes:
+        {{- with $values.checkpointClaim }}
+        - name: checkpoints
+          persistentVolumeClaim: {claimName: {{ quote . }}}
+        {{- end }}
+        {{- include "emberps.secretVolumes" (dict "root" .root "withKey" true) | nindent 8 }}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .group.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests: {storage: {{ quote .group.storage }}}
+{{- end }}

@@ -1,0 +1,59 @@
+# Built from deploy/Dockerfile, and pushed where the cluster can pull it.
+image: emberps:0.1.0
+imagePullSecrets: []
+clusterDomain: cluster.local
+
+# Give tlsSecret with tokenSecret or mutualTls, or else insecure.
+access:
+  # A Secret with tls.crt, tls.key and ca.crt, for *.RELEASE.NAMESPACE.svc.CLUSTER_DOMAIN.
+  tlsSecret: ""
+  # Clients must show a certificate of that CA. The chart's own pods show tlsSecret's.
+  mutualTls: false
+  # A Secret with the keys token (full access) and read-token.
+  tokenSecret: ""
+  # Whoever reaches a pod can read and change every table.
+  insecure: false
+
+# A ReadWriteMany claim, which all servers share. Several servers cannot save without it.
+checkpointClaim: ""
+
+servers:
+  # Fixed for a release, since each volume records its shard.
+  count: 2
+  cacheMb: 1024
+  journalMb: 8192
+  durability: journal
+  # A checkpoint that fills empty volumes.
+  restore: ""
+  extraArgs: []
+  storage: 32Gi
+  storageClass: ""
+  # A stop writes the whole cache back. One that is cut short leaves the journal to replay.
+  terminationGracePeriodSeconds: 600
+  # Without a request for memory, a pod asks for cacheMb and 512 MB.
+  resources: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# Read-only copies. They take the keys of `servers` from cacheMb on, except restore, and default to their values.
+followers:
+  # Of each server.
+  copies: 0
+
+workers:
+  count: 0
+  # Names the Job and Ember's job. A Job cannot change, so give each run a new name.
+  job: train
+  # By default the servers' image.
+  image: ""
+  command: [ps_train]
+  # How often each rank may be started again.
+  restarts: 3
+  env: []
+  volumes: []
+  volumeMounts: []
+  resources: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
