@@ -1,0 +1,61 @@
+// A server starts on a journal of any records, each with the right checksums, and of any bytes between them.
+#include "absl/strings/str_cat.h"
+#include "server/storage/frame.h"
+#include "server/storage/journal.h"
+#include "tests/fuzz/fuzzed_server.h"
+#include "tests/fuzz/fuzzer.h"
+
+namespace emberps::fuzz {
+namespace {
+
+enum Kind : char { kRecord = 'R', kBytes = 'B', kSynced = 'S' };
+
+std::string Framed(uint64_t number, const std::string& payload) {
+  return absl::StrCat(FrameHeader::For(payload).Seal(number), payload);
+}
+
+}  // namespace
+
+std::vector<Input> Seeds() {
+  std::vector<Input> seeds;
+  for (const std::vector<v1::WriteRequest>& history : SampleHistories()) {
+    const ServerOptions options = SmallServer(FreshFolder());
+    {
+      const std::unique_ptr<Role> server = Required(Role::Open(options));
+      for (const v1::WriteRequest& request : history) Require(Write(*server, request));
+    }
+    Input& seed = seeds.emplace_back();
+    Require(Required(Journal::Open(options.data_dir / "state/journal"))
+                ->Replay(0, [&](uint64_t /*sequence*/, const std::string& payload) {
+                  seed.push_back({kRecord, payload});
+                  return absl::OkStatus();
+                }));
+  }
+  Input torn = seeds.front();
+  torn.push_back({kBytes, Framed(torn.size() + 1, torn.back().bytes).substr(0, sizeof(FrameHeader) + 2)});
+  torn.push_back({kSynced, std::string("\3\0\0\0\0\0\0\0", 8)});
+  seeds.push_back(torn);
+  return seeds;
+}
+
+const google::protobuf::Message* MessageOf(char kind) {
+  return kind == kRecord ? &v1::Record::default_instance() : nullptr;
+}
+
+void Run(const Input& input) {
+  const ServerOptions options = SmallServer(FreshFolder());
+  const std::filesystem::path folder = Required(DataDir::Open(options.data_dir, options.shard)).state() / "journal";
+  std::string segment;
+  uint64_t sequence = 0;
+  for (const auto& [kind, bytes] : input) {
+    if (kind == kSynced) {
+      WriteBytes(folder / "SYNCED", Framed(0, bytes));
+    } else {
+      segment += kind == kRecord ? Framed(++sequence, bytes) : bytes;
+    }
+  }
+  WriteBytes(folder / "00000000000000000001.log", segment);
+  if (const absl::StatusOr<std::unique_ptr<Role>> server = Role::Open(options); server.ok()) UseAndClose(**server);
+}
+
+}  // namespace emberps::fuzz
