@@ -12,10 +12,13 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <future>
+#include <mutex>
 
 #include "common/status.h"
 #include "server/storage/file.h"
 #include "server/storage/store_errors.h"
+#include "server/storage/store_reads.h"
 
 namespace emberps {
 namespace {
@@ -23,6 +26,8 @@ namespace {
 constexpr size_t kBlockCacheBytes = size_t{128} << 20;
 constexpr uint64_t kFileBytes = uint64_t{64} << 20;
 constexpr uint64_t kMostUnmergedFiles = 24;
+// Each value of a MultiGet pins its block until it is released.
+constexpr size_t kKeysInRun = 128;
 
 // The table's prefix and the hash, both big-endian, so that a range of hashes is a range of keys.
 class EncodedKey {
@@ -83,7 +88,10 @@ class MarkerFilter final : public rocksdb::CompactionFilter {
 
 rocksdb::ColumnFamilyOptions RowOptions(const rocksdb::CompactionFilter* filter) {
   rocksdb::BlockBasedTableOptions table;
-  table.block_cache = rocksdb::NewLRUCache(kBlockCacheBytes);
+  rocksdb::LRUCacheOptions cache;
+  cache.capacity = kBlockCacheBytes;
+  cache.high_pri_pool_ratio = 0.95;  // For indexes and filters, which every read needs.
+  table.block_cache = rocksdb::NewLRUCache(cache);
   // Rows are read one at a time from all over the table, and a read costs its whole block.
   table.block_size = 2048;
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
@@ -92,6 +100,7 @@ rocksdb::ColumnFamilyOptions RowOptions(const rocksdb::CompactionFilter* filter)
   table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
   table.partition_filters = true;
   table.cache_index_and_filter_blocks = true;
+  table.index_block_restart_interval = 8;  // Shares keys' prefixes, so that more of the index is cached.
 
   rocksdb::ColumnFamilyOptions options;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
@@ -114,7 +123,7 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
   options.create_if_missing = true;
   options.create_missing_column_families = true;
   options.max_open_files = 4096;
-  store->env_ = SurviveDiskErrors(options);
+  store->env_ = SurviveDiskErrors(FilesWithOverlappedReads(), options);
   options.max_manifest_file_size = uint64_t{16} << 20;
   options.stats_dump_period_sec = 0;
   options.allow_fallocate = false;
@@ -132,28 +141,51 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
 RowStore::RowStore() : marker_filter_(std::make_unique<MarkerFilter>(markers_released_)) {}
 RowStore::~RowStore() = default;
 
-absl::Status RowStore::Read(std::span<const RowKey> keys,
-                            absl::FunctionRef<void(size_t, absl::string_view)> found) const {
-  // Each value pins its block until it is released.
-  constexpr size_t kAtOnce = 128;
-  std::array<EncodedKey, kAtOnce> encoded;
-  std::array<rocksdb::Slice, kAtOnce> slices;
-  std::vector<rocksdb::PinnableSlice> values(std::min(kAtOnce, keys.size()));
-  std::vector<rocksdb::Status> statuses(values.size());
-  for (size_t start = 0; start < keys.size(); start += kAtOnce) {
-    const std::span<const RowKey> some = keys.subspan(start, std::min(kAtOnce, keys.size() - start));
-    for (size_t i = 0; i < some.size(); ++i) {
-      encoded[i] = EncodedKey(some[i].table, some[i].hash);
-      slices[i] = encoded[i].slice();
+absl::Status RowStore::Read(std::span<const RowKey> keys, OnFound found) const {
+  std::atomic<size_t> next = 0;
+  std::mutex found_mutex;
+  const auto read_runs = [&]() -> absl::Status {
+    for (size_t start = 0; (start = next.fetch_add(kKeysInRun)) < keys.size();) {
+      const auto found_in_run = [&](size_t position, absl::string_view row) {
+        const std::lock_guard lock(found_mutex);
+        found(start + position, row);
+      };
+      EMBER_RETURN_IF_ERROR(ReadRun(keys.subspan(start, std::min(kKeysInRun, keys.size() - start)), found_in_run));
     }
-    db_->MultiGet({}, rows_.get(), some.size(), slices.data(), values.data(), statuses.data(), /*sorted_input=*/true);
-    for (size_t i = 0; i < some.size(); ++i) {
-      if (statuses[i].IsNotFound()) continue;
-      EMBER_RETURN_IF_ERROR(Converted(statuses[i]));
-      EMBER_RETURN_IF_ERROR(CheckSize(some[i], values[i]));
-      found(start + i, {values[i].data(), values[i].size()});
-      values[i].Reset();
-    }
+    return absl::OkStatus();
+  };
+  std::vector<std::future<absl::Status>> helpers;
+  while ((helpers.size() + 1) * kKeysInRun < keys.size() && spare_readers_.try_acquire()) {
+    helpers.push_back(std::async(std::launch::async, read_runs));
+  }
+  absl::Status status = read_runs();
+  for (std::future<absl::Status>& helper : helpers) {
+    status.Update(helper.get());
+    spare_readers_.release();
+  }
+  return status;
+}
+
+absl::Status RowStore::ReadRun(std::span<const RowKey> keys, OnFound found) const {
+  std::array<EncodedKey, kKeysInRun> encoded;
+  std::array<rocksdb::Slice, kKeysInRun> slices;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    encoded[i] = EncodedKey(keys[i].table, keys[i].hash);
+    slices[i] = encoded[i].slice();
+  }
+  // Caching a block of rows costs time and is seldom repaid, since the row cache keeps the row. But RocksDB has one
+  // switch for those and for the indexes and filters, which must be cached. Now and then is enough for them.
+  rocksdb::ReadOptions options;
+  options.fill_cache = runs_read_++ % 8 == 0;
+  std::vector<rocksdb::PinnableSlice> values(keys.size());
+  std::vector<rocksdb::Status> statuses(keys.size());
+  db_->MultiGet(options, rows_.get(), keys.size(), slices.data(), values.data(), statuses.data(),
+                /*sorted_input=*/true);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (statuses[i].IsNotFound()) continue;
+    EMBER_RETURN_IF_ERROR(Converted(statuses[i]));
+    EMBER_RETURN_IF_ERROR(CheckSize(keys[i], values[i]));
+    found(i, {values[i].data(), values[i].size()});
   }
   return absl::OkStatus();
 }
@@ -208,6 +240,7 @@ uint64_t RowStore::DiskBytes() const {
 RowStore::Snapshot::Snapshot(const RowStore& store) {
   rocksdb::ReadOptions options;
   options.fill_cache = false;
+  options.readahead_size = size_t{256} << 10;
   iterator_.reset(store.db_->NewIterator(options, store.rows_.get()));
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <semaphore>
 #include <span>
 #include <string>
 #include <vector>
@@ -75,8 +76,10 @@ class RowStore {
   static absl::StatusOr<std::unique_ptr<RowStore>> Open(const std::filesystem::path& path);
   ~RowStore();
 
-  // Calls `found` with the position and the bytes of each of `keys` that is stored. They are in ascending order.
-  absl::Status Read(std::span<const RowKey> keys, absl::FunctionRef<void(size_t, absl::string_view)> found) const;
+  // Calls `found` with the position and the bytes of each of `keys` that is stored. The keys are in ascending order.
+  // The calls come one at a time, but in any order and from any thread.
+  using OnFound = absl::FunctionRef<void(size_t position, absl::string_view row)>;
+  absl::Status Read(std::span<const RowKey> keys, OnFound found) const;
 
   // Visits rows and markers as Snapshot::Scan does, but only about `bytes` of them. Returns the hash to go on from, or
   // nothing at the end.
@@ -100,6 +103,12 @@ class RowStore {
  private:
   RowStore();
 
+  // One MultiGet, for a run of Read's keys.
+  absl::Status ReadRun(std::span<const RowKey> keys, OnFound found) const;
+
+  // Threads that large reads may start, so that one request keeps the disk and the cores busy.
+  mutable std::counting_semaphore<> spare_readers_{3};
+  mutable std::atomic<uint64_t> runs_read_ = 0;
   std::atomic<uint64_t> markers_released_ = 0;
   std::unique_ptr<rocksdb::CompactionFilter> marker_filter_;
   std::shared_ptr<rocksdb::Env> env_;

@@ -33,7 +33,7 @@ class ErrorLog final : public rocksdb::Logger {
 // stay until a new manifest is in place. A failed ingestion would delete them.
 class CautiousFiles final : public rocksdb::FileSystemWrapper {
  public:
-  CautiousFiles() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
+  using FileSystemWrapper::FileSystemWrapper;
 
   const char* Name() const override { return "emberps.CautiousFiles"; }
   rocksdb::IOStatus DeleteFile(const std::string& path, const rocksdb::IOOptions& options,
@@ -77,12 +77,13 @@ class ErrorListener final : public rocksdb::EventListener {
 
 }  // namespace
 
-std::shared_ptr<rocksdb::Env> SurviveDiskErrors(rocksdb::DBOptions& options) {
-  const auto files = std::make_shared<CautiousFiles>();
-  std::shared_ptr<rocksdb::Env> env = rocksdb::NewCompositeEnv(files);
+std::shared_ptr<rocksdb::Env> SurviveDiskErrors(const std::shared_ptr<rocksdb::FileSystem>& files,
+                                                rocksdb::DBOptions& options) {
+  const auto cautious = std::make_shared<CautiousFiles>(files);
+  std::shared_ptr<rocksdb::Env> env = rocksdb::NewCompositeEnv(cautious);
   options.env = env.get();
   options.info_log = std::make_shared<ErrorLog>();
-  options.listeners.push_back(std::make_shared<ErrorListener>(files));
+  options.listeners.push_back(std::make_shared<ErrorListener>(cautious));
   return env;
 }
 
