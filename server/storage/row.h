@@ -56,8 +56,9 @@ struct RowKey {
   bool operator<(const RowKey& other) const { return std::tie(table, hash) < std::tie(other.table, other.hash); }
 };
 
-// Asks the CPU for a row's header and its first floats. It fetches the rest of a long row by itself.
-inline void PrefetchRow(const Row* row, size_t floats) {
+// Asks the CPU for a row's header and its first floats. It fetches the rest of a long row by itself. Unless it is
+// inlined, g++ finds that it has no effect and drops the call.
+[[gnu::always_inline]] inline void PrefetchRow(const Row* row, size_t floats) {
   constexpr size_t kLine = 64;
   const char* bytes = reinterpret_cast<const char*>(row);
   const size_t last = std::min(sizeof(Row) + floats * sizeof(float), 4 * kLine) - 1;

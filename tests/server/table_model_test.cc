@@ -143,14 +143,42 @@ TEST_P(ConcurrentTable, IncrementsAddUpExactlyWhileRowsAreEvicted) {
   database->Describe(status);
   EXPECT_GT(status.cache().misses(), rows / 4);
   database.Reopen(/*clean=*/false);
-  for (uint64_t id = 0; id < rows; ++id) {
-    ASSERT_OK_AND_ASSIGN(const std::vector<float> row, database.Read("t", {&id, 1}));
-    ASSERT_EQ(row.back(), done[id]) << id;
+  // Enough at once that several threads fetch them.
+  for (uint64_t first = 0; first < rows; first += 1000) {
+    std::vector<uint64_t> ids(std::min<uint64_t>(1000, rows - first));
+    std::iota(ids.begin(), ids.end(), first);
+    ASSERT_OK_AND_ASSIGN(const std::vector<float> values, database.Read("t", ids));
+    for (size_t i = 0; i < ids.size(); ++i) ASSERT_EQ(values[i * dim + dim - 1], done[ids[i]]) << ids[i];
   }
   EXPECT_EQ(database.Info("t").rows(), std::ranges::count_if(done, [](const auto& count) { return count > 0; }));
 }
 
 INSTANTIATE_TEST_SUITE_P(ConcurrentCaches, ConcurrentTable, testing::Values(1, 32));
+
+TEST(WriteBack, BeginsBeforeTheCacheIsFullWhenPullsBringTheRowsIn) {
+  constexpr size_t kDim = 128;
+  constexpr size_t kCacheRows = (1 << 20) / Slot::BytesFor(kDim);
+  TestDatabase database;
+  // So that the journal asks for no write-back.
+  database.options.journal_bytes = 64 << 20;
+  ASSERT_OK(database.Create(Spec(absl::StrCat("name: 't' dim: ", kDim, " sgd { lr: 1 }"))));
+  const auto step_through = [&](uint64_t rows) {
+    std::vector<uint64_t> ids(50);
+    for (uint64_t first = 0; first < rows; first += ids.size()) {
+      std::iota(ids.begin(), ids.end(), first);
+      ASSERT_OK(database.Read("t", ids));
+      ASSERT_OK(database.Change(Change::PUSH, "t", ids, std::vector<float>(ids.size() * kDim, 1)));
+    }
+  };
+  step_through(3 * kCacheRows);
+  database.Reopen(/*clean=*/true);
+  step_through(kCacheRows * 3 / 4);
+  EXPECT_TRUE(Eventually([&] {
+    v1::ServerStatus status;
+    database->Describe(status);
+    return status.cache().unwritten_bytes() < status.cache().capacity_bytes() / 2;
+  }));
+}
 
 }  // namespace
 }  // namespace emberps

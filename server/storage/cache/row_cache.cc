@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <future>
 #include <thread>
 
 #include "common/status.h"
@@ -115,6 +116,8 @@ absl::Status RowCache::Read(std::span<const RowKey> keys, size_t floats_wanted, 
     for (const uint32_t at : std::span(missed).subspan(missed_before)) {
       if (PinForRead(stripe, striped.keys[at])) pinned.push_back(at);
     }
+    // A push that follows its pull finds every row cached, so it is the pull that feels the lack of room.
+    if (missed.size() > missed_before) RequestWriteBackIfCrowded(stripe.arena);
   }
   if (missed.empty()) return absl::OkStatus();
 
@@ -178,7 +181,16 @@ absl::Status RowCache::Preload(uint32_t table, uint32_t floats, uint64_t rows, c
     slot->Load(row);
     return absl::OkStatus();
   };
-  const absl::Status status = RowStore::Snapshot(store_).Scan({0, table, floats}, UINT64_MAX, load);
+  const uint32_t parts = std::clamp(std::thread::hardware_concurrency(), 1U, 4U);
+  std::vector<std::future<absl::Status>> scans;
+  for (uint32_t part = 0; part < parts; ++part) {
+    const Shard range{shard_.index * parts + part, shard_.count * parts};
+    scans.push_back(std::async(std::launch::async, [&, range] {
+      return RowStore::Snapshot(store_).Scan({range.first_hash(), table, floats}, range.last_hash(), load);
+    }));
+  }
+  absl::Status status;
+  for (std::future<absl::Status>& scan : scans) status.Update(scan.get());
   if (!status.ok()) return absl::IsCancelled(status) ? absl::OkStatus() : status;
   for (size_t number = 0; number < stripes_.size(); ++number) {
     const std::lock_guard lock(stripes_[number].mutex);
