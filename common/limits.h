@@ -12,7 +12,8 @@ inline constexpr uint64_t kMaxDenseValues = uint64_t{1} << 34;
 inline constexpr size_t kMaxTables = 8192;
 inline constexpr size_t kMaxNameBytes = 256;
 inline constexpr uint32_t kMaxServers = 4096;
-inline constexpr uint32_t kMaxWorkers = 16384;
+// Each has a connection to every server.
+inline constexpr uint32_t kMaxWorkers = 2048;
 inline constexpr size_t kMaxJobs = 256;
 inline constexpr size_t kMaxSumValues = 4096;
 // All the workers' shares of one sync step, on one server.

@@ -9,6 +9,8 @@ inline constexpr size_t kMaxTokenBytes = 1024;
 
 // A worker process has one connection to each server.
 inline constexpr size_t kMaxConnections = 2048;
+// Followers' requests, which wait for records, have a share of their own.
+inline constexpr size_t kMaxFollowers = 64;
 // Open streams of the health and reflection services.
 inline constexpr size_t kMaxStreams = 64;
 

@@ -16,15 +16,16 @@
 namespace emberps {
 namespace {
 
+static_assert(kMaxWorkers <= kMaxConnections);
+
 absl::Status Validate(const v1::JoinRequest& request) {
   if (!request.member().job().empty()) EMBER_RETURN_IF_ERROR(ValidateName("job", request.member().job()));
   EMBER_RETURN_IF_ERROR(CheckSetting("mode", request.mode()));
   EMBER_RETURN_IF_ERROR(CheckSetting("worker_lease", int64_t{request.lease_ms()}));
   if (request.member().client() == 0) return absl::InvalidArgumentError("a worker needs a client id");
-  if (request.world_size() <= kMaxConnections && request.member().rank() < request.world_size())
-    return absl::OkStatus();
+  if (request.world_size() <= kMaxWorkers && request.member().rank() < request.world_size()) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("rank ", request.member().rank(), " of ", request.world_size(),
-                                                 " is out of range; a job has at most ", kMaxConnections, " workers"));
+                                                 " is out of range; a job has at most ", kMaxWorkers, " workers"));
 }
 
 absl::Status CheckBlocks(const Database& database, v1::ShareRequest& request) {
@@ -99,8 +100,18 @@ absl::Status Jobs::ForgetAnIdleJob(Deadline deadline) {
   return absl::ResourceExhaustedError(absl::StrCat("a server takes at most ", kMaxJobs, " jobs at once"));
 }
 
+void Jobs::DropSharesOfDeadJobs() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [name, job] : jobs_) {
+    // One that is locked is in use.
+    const std::unique_lock job_lock(job->state.mutex, std::try_to_lock);
+    if (job_lock && job->steps.has_shares() && job->state.LiveRanks().empty()) job->steps.DiscardAll();
+  }
+}
+
 absl::Status Jobs::Join(const v1::JoinRequest& request, v1::JoinReply& reply, Deadline deadline) {
   EMBER_RETURN_IF_ERROR(Validate(request));
+  DropSharesOfDeadJobs();
   EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Job> job, Find(request.member().job(), /*keep=*/true, deadline));
   std::unique_lock lock(job->state.mutex);
   EMBER_ASSIGN_OR_RETURN(const bool is_new, job->membership.Join(request, lock, deadline));
@@ -134,10 +145,16 @@ absl::Status Jobs::Share(v1::ShareRequest& request, v1::ShareReply& reply, Deadl
     return absl::OkStatus();
   }
   const auto attempt = [&] { return job->steps.TryComplete(request.step(), deadline); };
-  EMBER_ASSIGN_OR_RETURN(const std::vector<uint32_t> missing,
-                         AwaitOthers(state, request.member(), lock, deadline, attempt));
-  reply.set_state(missing.empty() ? v1::ShareReply::APPLIED : v1::ShareReply::WAITING);
-  reply.mutable_waiting_for()->Add(missing.begin(), missing.end());
+  const absl::StatusOr<std::vector<uint32_t>> missing = AwaitOthers(state, request.member(), lock, deadline, attempt);
+  if (missing.ok()) {
+    reply.set_state(missing->empty() ? v1::ShareReply::APPLIED : v1::ShareReply::WAITING);
+    reply.mutable_waiting_for()->Add(missing->begin(), missing->end());
+  } else if (absl::IsUnavailable(missing.status()) && database_.HoldsStep(request.member().job(), request.step())) {
+    // A save may have to wait for a long round of write-back, which must not use up the workers' rpc_deadline.
+    reply.set_state(v1::ShareReply::WAITING);
+  } else {
+    return missing.status();
+  }
   *reply.mutable_position() = state.position();
   return absl::OkStatus();
 }

@@ -34,6 +34,9 @@ class Jobs {
   // A job that is not there comes back empty, and is kept only if `keep` is set.
   absl::StatusOr<std::shared_ptr<Job>> Find(const std::string& name, bool keep, Deadline deadline);
   absl::Status ForgetAnIdleJob(Deadline deadline);
+  // So that jobs which died in mid-step do not pile their gradients up. A worker that does return sends its share
+  // again.
+  void DropSharesOfDeadJobs();
 
   Database& database_;
   Leases leases_;

@@ -19,9 +19,11 @@ class SyncSteps {
   // The ranks that the next step waits for, if any share of it has come.
   std::vector<uint32_t> AwaitedRanks() const;
   bool HasWholeShare(uint32_t rank, uint64_t step) const;
+  bool has_shares() const { return !shares_.empty(); }
 
   // Forgets the share of a worker that has been replaced, and every share of an earlier run.
   void Discard(uint32_t rank);
+  void DiscardAll() { shares_.clear(); }
 
   // Applies `step` if every worker that takes part has sent its share, and otherwise returns the ranks that have not.
   absl::StatusOr<std::vector<uint32_t>> TryComplete(uint64_t step, Deadline deadline);

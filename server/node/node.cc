@@ -16,6 +16,7 @@ absl::Status Node::OpenState() {
       status.ok() ? Database::Open(data_dir_.state(), options_) : status;
   const std::lock_guard lock(mutex_);
   if (!database.ok()) {
+    failed_ = true;
     closed_ = absl::UnavailableError(absl::StrCat("the server must be restarted: ", database.status().message()));
     return database.status();
   }
@@ -53,6 +54,11 @@ absl::Status Node::Replace(absl::FunctionRef<absl::Status(const Ledger& replaced
   }
   old.reset();
   return OpenState();
+}
+
+bool Node::NeedsRestart() {
+  const std::lock_guard lock(mutex_);
+  return failed_ || (state_ && state_->database->NeedsRestart());
 }
 
 absl::Status Node::Close() {

@@ -34,6 +34,9 @@ class Node {
   // the state's place. A failure leaves one of the two, whole.
   absl::Status Replace(absl::FunctionRef<absl::Status(const Ledger& replaced)> seal);
 
+  // After a state that could not be opened, or a journal that has failed.
+  bool NeedsRestart();
+
   // Writes everything back. Nothing may be using the state.
   absl::Status Close();
 
@@ -51,6 +54,7 @@ class Node {
   size_t users_ = 0;
   // Why Use fails, if it does.
   absl::Status closed_;
+  bool failed_ = false;
 };
 
 }  // namespace emberps

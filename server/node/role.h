@@ -35,6 +35,9 @@ class Role {
   // For writes and jobs. FAILED_PRECONDITION if this server is read-only.
   virtual absl::StatusOr<std::shared_ptr<Node::State>> UseForTraining() = 0;
 
+  // Whether it has failed in a way that only a restart mends.
+  virtual bool NeedsRestart() { return false; }
+
   // Writes everything back. No call may be running, and none may follow.
   virtual absl::Status Close() = 0;
 };

@@ -20,6 +20,7 @@ class TrainingRole : public Role {
   absl::Status Follow(const v1::FollowRequest& request, v1::FollowReply& reply, Deadline deadline) override;
   absl::Status Checkpoint(const v1::CheckpointRequest& request, v1::CheckpointReply& reply, Deadline deadline) override;
   absl::StatusOr<std::shared_ptr<Node::State>> UseForTraining() override { return node_->Use(); }
+  bool NeedsRestart() override { return node_->NeedsRestart(); }
   absl::Status Close() override;
 
  protected:

@@ -183,8 +183,10 @@ void Gate::AddStream(const char* path, std::function<absl::Status(Stream&)> hand
 absl::Status Gate::Admit(const Call& call, const Rules& rules, size_t request_bytes, Pool::Loan& place) {
   EMBER_RETURN_IF_ERROR(call.Require(rules.rights));
   if (!rules.bulky) EMBER_RETURN_IF_ERROR(CheckPlain(request_bytes));
-  if (!rules.counted || place.GrowTo(in_flight_.requests, 1)) return absl::OkStatus();
-  return absl::UnavailableError(absl::StrCat("it is busy: ", kMaxRequestsInFlight, " requests are in flight"));
+  if (rules.places == nullptr) return absl::OkStatus();
+  Pool& places = in_flight_.*rules.places;
+  if (place.GrowTo(places, 1)) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat("it is busy: ", places.capacity(), " such requests are in flight"));
 }
 
 Rights Gate::RightsOf(const grpc::ServerContext& context) const {

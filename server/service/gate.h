@@ -81,8 +81,8 @@ class Gate {
     Rights rights;
     // Whether the request may be larger than kMaxPlainRequestBytes.
     bool bulky = false;
-    // Whether it counts toward kMaxRequestsInFlight. Calls that wait for others, or keep a lease alive, do not.
-    bool counted = true;
+    // Where it takes a place while it runs. Calls that wait for other workers, or keep a lease alive, take none.
+    Pool InFlight::*places = &InFlight::requests;
   };
 
   explicit Gate(const AccessOptions& access);

@@ -68,7 +68,8 @@ int HttpServer::Answer(mg_connection* connection) const {
   if (method != "GET" && method != "HEAD") return Send(connection, 405, "only GET is allowed\n");
   if (path == "/metrics") return Send(connection, 200, pages_.metrics());
   if (path == "/ready") return pages_.ready() ? Send(connection, 200, "ready\n") : Send(connection, 503, "not ready\n");
-  if (path == "/live") return Send(connection, 200, "live\n");
+  if (path == "/live")
+    return pages_.live() ? Send(connection, 200, "live\n") : Send(connection, 503, "needs a restart\n");
   return Send(connection, 404, "the pages are /metrics, /ready and /live\n");
 }
 

@@ -18,6 +18,7 @@ class HttpServer {
   struct Pages {
     std::function<std::string()> metrics;
     std::function<bool()> ready;
+    std::function<bool()> live;
   };
 
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const Address& address, const AccessOptions& access,

@@ -29,6 +29,7 @@ class Pool {
     size_t amount_ = 0;
   };
 
+  size_t capacity() const { return capacity_; }
   size_t used() const { return used_.load(std::memory_order_relaxed); }
 
  private:
@@ -41,6 +42,7 @@ struct InFlight {
   Pool requests{kMaxRequestsInFlight};
   Pool small_bytes{kMaxSmallBytesInFlight};
   Pool large_bytes{kMaxLargeBytesInFlight};
+  Pool followers{kMaxFollowers};
   Pool streams{kMaxStreams};
 };
 

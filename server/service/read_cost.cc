@@ -1,5 +1,7 @@
 #include "server/service/read_cost.h"
 
+#include <algorithm>
+
 #include "common/limits.h"
 #include "common/table_spec.h"
 
@@ -11,8 +13,10 @@ size_t ReadCost::Of(const v1::ReadRequest& request, Role& role) {
   size_t bytes = 0;
   for (const v1::ReadRequest::Block& block : request.blocks()) {
     const size_t row_bytes = DimOf(block.table(), request.origin(), role) * sizeof(float);
-    // The reply exists twice while it is encoded.
-    bytes += block.ids().size() / sizeof(uint64_t) * (kBytesPerId + 2 * row_bytes);
+    const size_t ids = block.ids().size() / sizeof(uint64_t);
+    // An empty bag has a row in the reply too, and the reply exists twice while it is encoded.
+    const size_t rows = std::max(ids, block.bag_sizes().size() / sizeof(uint32_t));
+    bytes += ids * kBytesPerId + rows * 2 * row_bytes;
   }
   return bytes;
 }

@@ -38,7 +38,7 @@ void Tune(grpc::ServerBuilder& builder) {
   constexpr int kPollers = 64;
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kPollers);
   // Every worker may be waiting for the others, on a thread of its own.
-  constexpr int kThreads = kMaxConnections + kMaxRequestsInFlight + kMaxStreams + kPollers;
+  constexpr int kThreads = kMaxConnections + kMaxRequestsInFlight + kMaxFollowers + kMaxStreams + kPollers;
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(kMaxTransportBytes).SetMaxThreads(kThreads));
 }
 
@@ -86,6 +86,11 @@ struct Server::Parts {
                 [this] {
                   const std::shared_lock lock(page_mutex);
                   return service.ready();
+                },
+            .live =
+                [this] {
+                  const std::shared_lock lock(page_mutex);
+                  return service.live();
                 }};
   }
 

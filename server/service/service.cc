@@ -36,6 +36,11 @@ bool Service::ready() {
   return Describe(/*brief=*/true, status).ok();
 }
 
+bool Service::live() {
+  Role* role = role_;
+  return role == nullptr || !role->NeedsRestart();
+}
+
 template <class Request, class Reply, class Handler>
 void Service::Add(const char* path, Gate::Rules rules, Handler handler) {
   gate_.Add<Request, Reply>(path, rules, [this, handler](Call& call, Request& request, Reply& reply) {
@@ -54,11 +59,11 @@ void Service::AddForTraining(const char* path, Gate::Rules rules, Handler handle
 
 void Service::AddReads() {
   Add<v1::StatusRequest, v1::ServerStatus>(
-      "/emberps.v1.ParameterServer/Status", {.rights = Rights::kRead, .counted = false},
+      "/emberps.v1.ParameterServer/Status", {.rights = Rights::kRead, .places = nullptr},
       [this](Role&, Call&, auto& request, auto& reply) { return Describe(request.brief(), reply); });
 
   Add<v1::FindTableRequest, v1::TableInfo>("/emberps.v1.ParameterServer/FindTable",
-                                           {.rights = Rights::kRead, .counted = false},
+                                           {.rights = Rights::kRead, .places = nullptr},
                                            [](Role& role, Call& call, auto& request, auto& reply) {
                                              return role.FindTable(request, reply, call.WaitDeadline());
                                            });
@@ -79,7 +84,7 @@ void Service::AddReads() {
                                       });
 
   Add<v1::FollowRequest, v1::FollowReply>("/emberps.v1.ParameterServer/Follow",
-                                          {.rights = Rights::kRead, .counted = false},
+                                          {.rights = Rights::kRead, .places = &InFlight::followers},
                                           [](Role& role, Call& call, auto& request, auto& reply) {
                                             if (request.has_rows()) EMBER_RETURN_IF_ERROR(call.Reserve(kPageBytes));
                                             return role.Follow(request, reply, call.WaitDeadline());
@@ -101,7 +106,7 @@ void Service::AddChanges() {
       });
 
   Add<v1::CheckpointRequest, v1::CheckpointReply>(
-      "/emberps.v1.ParameterServer/Checkpoint", {.rights = Rights::kRead, .bulky = true, .counted = false},
+      "/emberps.v1.ParameterServer/Checkpoint", {.rights = Rights::kRead, .bulky = true, .places = nullptr},
       [](Role& role, Call& call, auto& request, auto& reply) {
         // These two change nothing, but read whole manifests.
         const bool looks = request.has_list() || request.has_describe();
@@ -111,7 +116,7 @@ void Service::AddChanges() {
 }
 
 void Service::AddJobCalls() {
-  constexpr Gate::Rules kRules{.rights = Rights::kFull, .counted = false};
+  constexpr Gate::Rules kRules{.rights = Rights::kFull, .places = nullptr};
 
   AddForTraining<v1::JoinRequest, v1::JoinReply>("/emberps.v1.ParameterServer/Join", kRules,
                                                  [](Node::State& state, Call& call, auto& request, auto& reply) {
@@ -125,7 +130,7 @@ void Service::AddJobCalls() {
                                                            });
 
   AddForTraining<v1::ShareRequest, v1::ShareReply>("/emberps.v1.ParameterServer/Share",
-                                                   {.rights = Rights::kFull, .bulky = true, .counted = false},
+                                                   {.rights = Rights::kFull, .bulky = true, .places = nullptr},
                                                    [this](Node::State& state, Call& call, auto& request, auto& reply) {
                                                      if (request.num_parts() > 0) {
                                                        ++writes_;

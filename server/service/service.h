@@ -20,6 +20,8 @@ class Service {
   absl::Status Describe(bool brief, v1::ServerStatus& status);
   // Not while the server starts, recovers, replaces its data or stops.
   bool ready();
+  // Unless it has failed in a way that only a restart mends.
+  bool live();
 
  private:
   // `handler` is absl::Status(Role&, Call&, Request&, Reply&). For training it takes a Node::State& first instead.

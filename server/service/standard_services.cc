@@ -82,7 +82,7 @@ ServerReflectionResponse Reflect(const ServerReflectionRequest& request) {
 
 void AddHealthService(Gate& gate, const std::function<bool()>& ready) {
   gate.Add<HealthCheckRequest, HealthCheckResponse>(
-      "/grpc.health.v1.Health/Check", {.rights = Rights::kNone, .counted = false},
+      "/grpc.health.v1.Health/Check", {.rights = Rights::kNone, .places = nullptr},
       [ready](Call&, const HealthCheckRequest& request, HealthCheckResponse& reply) {
         reply.set_status(HealthOf(request.service(), ready));
         if (reply.status() != HealthCheckResponse::SERVICE_UNKNOWN) return absl::OkStatus();

@@ -230,11 +230,20 @@ absl::StatusOr<std::vector<std::string>> Journal::Read(uint64_t after, size_t by
   }
   if (offset == end) return gone();
   for (const uint64_t enough = std::min(end, offset + bytes); offset < enough;) {
-    std::string& payload = records.emplace_back();
-    EMBER_RETURN_IF_ERROR(ReadFrame(segment->file, end, offset, after + records.size(), payload));
-    offset += sizeof(FrameHeader) + payload.size();
+    std::string payload;
+    EMBER_RETURN_IF_ERROR(ReadFrame(segment->file, end, offset, after + records.size() + 1, payload));
+    const uint64_t next = offset + sizeof(FrameHeader) + payload.size();
+    // A large record goes alone, or the reply could outgrow a message.
+    if (next > enough && !records.empty()) break;
+    records.push_back(std::move(payload));
+    offset = next;
   }
   return records;
+}
+
+bool Journal::broken() const {
+  const std::lock_guard lock(mutex_);
+  return !broken_.ok();
 }
 
 uint64_t Journal::released() const {

@@ -42,9 +42,12 @@ class Journal {
   // as long as the journal has more than `kept_bytes`.
   absl::Status Release(uint64_t sequence, uint64_t kept_bytes = 0);
 
-  // Reads about `bytes` of the records that follow `after`, or none if there are none yet. `offset` is what the call
+  // Reads the next record after `after`, if there is one yet, and more up to `bytes` in all. `offset` is what the call
   // before left in it, or any guess. OUT_OF_RANGE if they have been released.
   absl::StatusOr<std::vector<std::string>> Read(uint64_t after, size_t bytes, uint64_t& offset) const;
+
+  // Whether Sync and Append have failed for good.
+  bool broken() const;
 
   // It holds the records after released() and up to appended().
   uint64_t released() const;

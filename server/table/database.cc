@@ -158,7 +158,6 @@ void Database::Describe(v1::ServerStatus& status) {
   journal.set_bytes(journal_->bytes());
   journal.set_bytes_per_s(journal_bytes_per_s_);
   journal.set_sequence(ledger_->position().sequence());
-  journal.set_replayed(replayed_);
   status.set_store_bytes(store_->DiskBytes());
   status.set_write_back_error(std::string(write_back_error().message()));
 }

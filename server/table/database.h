@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <filesystem>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -64,6 +65,7 @@ class Database {
   // Keeps these sync jobs from beginning another step, until a cut or for a few seconds. Returns the step of each.
   JobSteps HoldSteps(const std::vector<std::string>& jobs);
   void ReleaseSteps() { SetHold({}, {}); }
+  bool HoldsStep(const std::string& job, uint64_t step);
 
   // Cuts the history for a save, once the jobs have reached `steps`. Changes go on meanwhile. `base` is the last of the
   // ledger's cuts whose save was completed, and an incremental cut holds only what has changed since. It must not
@@ -71,6 +73,7 @@ class Database {
   absl::StatusOr<std::unique_ptr<Cut>> MakeCut(const v1::StoredCut& save, const std::optional<v1::StoredCut>& base,
                                                bool incremental, const JobSteps& steps);
 
+  bool NeedsRestart() const { return journal_->broken(); }
   const Ledger& ledger() const { return *ledger_; }
   Shard shard() const { return options_.shard; }
   // What one record can always hold, in Slot::BytesFor each row.
@@ -89,6 +92,8 @@ class Database {
   absl::Status ReplayJournal();
   absl::StatusOr<RowEdit> CheckReplayable(const v1::Record& record) const;
   absl::Status Replay(uint64_t sequence, const v1::Record& record, RowEdit& edit, Deadline deadline);
+  // Numbers a record whose rows fit the cache at once, and applies it on another thread.
+  absl::StatusOr<std::future<void>> ReplayAside(uint64_t sequence, std::unique_ptr<v1::Record> record, RowEdit edit);
   absl::Status WarmUp(const Table& table);
   absl::Status BeginEpoch();
   absl::Status DeclareTables();
@@ -104,6 +109,7 @@ class Database {
 
   // In database_cut.cc.
   bool IsHeld(const v1::Record& record) const;
+  bool IsHeld(const std::string& job, uint64_t step) const;
   void SetHold(const JobSteps& steps, Deadline until);
   absl::Status AwaitSteps(const JobSteps& steps);
 

@@ -27,10 +27,18 @@ Database::JobSteps Database::HoldSteps(const std::vector<std::string>& jobs) {
   return held_steps_;
 }
 
+bool Database::HoldsStep(const std::string& job, uint64_t step) {
+  const std::lock_guard order(order_mutex_);
+  return IsHeld(job, step);
+}
+
 bool Database::IsHeld(const v1::Record& record) const {
-  if (!record.job().has_progress() || Clock::now() >= held_until_) return false;
-  const auto held = held_steps_.find(record.job().name());
-  return held != held_steps_.end() && FurthestStep(record.job().progress()) > held->second;
+  return record.job().has_progress() && IsHeld(record.job().name(), FurthestStep(record.job().progress()));
+}
+
+bool Database::IsHeld(const std::string& job, uint64_t step) const {
+  const auto held = held_steps_.find(job);
+  return held != held_steps_.end() && step > held->second && Clock::now() < held_until_;
 }
 
 void Database::SetHold(const JobSteps& steps, Deadline until) {

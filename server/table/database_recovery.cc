@@ -76,26 +76,38 @@ absl::Status Database::ReplayJournal() {
   Clock::time_point reported = start;
   const uint64_t total_bytes = journal_->bytes();
   uint64_t bytes = 0;
-  v1::Record record;
   std::set<uint32_t> tables_met;
-  const auto replay = [&](uint64_t sequence) -> absl::Status {
-    EMBER_ASSIGN_OR_RETURN(RowEdit edit, CheckReplayable(record));
-    for (int block = 0; block < record.request().rows().blocks_size(); ++block) {
+  // One record is applied while the next is read and checked.
+  std::future<void> aside;
+  const auto replay = [&](uint64_t sequence, std::unique_ptr<v1::Record> record) -> absl::Status {
+    EMBER_ASSIGN_OR_RETURN(RowEdit edit, CheckReplayable(*record));
+    for (int block = 0; block < record->request().rows().blocks_size(); ++block) {
       if (tables_met.insert(edit.table(block).key_prefix).second) EMBER_RETURN_IF_ERROR(WarmUp(edit.table(block)));
     }
-    return Replay(sequence, record, edit, RecoveryDeadline());
+    // Fewer rows take less time than starting a thread.
+    constexpr size_t kFewestAside = 64;
+    size_t row_bytes = 0;
+    for (const RowKey& key : edit.keys()) row_bytes += Slot::BytesFor(key.floats);
+    if (edit.keys().size() < kFewestAside || row_bytes > cache_->max_change_bytes()) {
+      return Replay(sequence, *record, edit, RecoveryDeadline());
+    }
+    // Assigning waits for the one before.
+    EMBER_ASSIGN_OR_RETURN(aside, ReplayAside(sequence, std::move(record), std::move(edit)));
+    return absl::OkStatus();
   };
   const auto visit = [&](uint64_t sequence, const std::string& payload) {
-    if (!record.ParseFromString(payload))
+    auto record = std::make_unique<v1::Record>();
+    if (!record->ParseFromString(payload))
       return absl::DataLossError(absl::StrCat("record ", sequence, " is malformed"));
     bytes += sizeof(FrameHeader) + payload.size();
     if (++replayed_ == 1 || SecondsSince(reported) >= 2) {
       LOG(INFO) << "replaying the journal: " << (bytes >> 20) << " of " << (total_bytes >> 20) << " MB";
       reported = Clock::now();
     }
-    return WithContext(replay(sequence), absl::StrCat("record ", sequence));
+    return WithContext(replay(sequence, std::move(record)), absl::StrCat("record ", sequence));
   };
   EMBER_RETURN_IF_ERROR(journal_->Replay(ledger_->position().sequence(), visit));
+  if (aside.valid()) aside.wait();
   LOG_IF(INFO, replayed_ > 0) << "replayed " << replayed_ << " records in " << SecondsSince(start) << " s";
   const std::scoped_lock lock(round_mutex_, order_mutex_);
   replaying_ = false;
@@ -134,6 +146,24 @@ absl::Status Database::Replay(uint64_t sequence, const v1::Record& record, RowEd
   Number(sequence, record);
   MarkApplied(sequence);
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::future<void>> Database::ReplayAside(uint64_t sequence, std::unique_ptr<v1::Record> record,
+                                                        RowEdit edit) {
+  auto pinned = std::make_unique<PinnedRows>(*cache_, edit.keys());
+  EMBER_RETURN_IF_ERROR(pinned->Pin(RecoveryDeadline()));
+  {
+    const std::lock_guard order(order_mutex_);
+    Number(sequence, *record);
+    pinned->TakeTurns();
+  }
+  return std::async(std::launch::async, [this, sequence, record = std::move(record), edit = std::move(edit),
+                                         pinned = std::move(pinned)]() mutable {
+    edit.Apply(Stamp::Of(sequence, *record), *pinned);
+    // The future keeps this function, and the next record may need the room that is reserved.
+    pinned.reset();
+    MarkApplied(sequence);
+  });
 }
 
 absl::Status Database::BeginEpoch() {

@@ -45,11 +45,15 @@ absl::Status Sweeper::Tend(Table& table, Schedule& schedule) {
   // A compaction rewrites the table, so it waits for a good share of it to go, and for longer while more are going.
   const int64_t deleted = table.deleted_rows;
   const bool paused = std::exchange(schedule.deleted_rows, deleted) == deleted;
-  if (deleted < std::max<int64_t>(1000, paused ? table.rows / 4 : table.rows.load())) return absl::OkStatus();
+  const bool many = deleted >= std::max<int64_t>(1000, paused ? table.rows / 4 : table.rows.load());
+  if (!many && Clock::now() < schedule.compaction_retry) return absl::OkStatus();
   table.deleted_rows -= deleted;
+  schedule.compaction_retry = Clock::now() + std::chrono::minutes(1);
   EMBER_RETURN_IF_ERROR(BoundMarkers(deleted));
   EMBER_RETURN_IF_ERROR(AwaitStored());
-  return database_.store_->Compact(table.key_prefix, stop_);
+  EMBER_RETURN_IF_ERROR(database_.store_->Compact(table.key_prefix, stop_));
+  schedule.compaction_retry = Deadline::max();
+  return absl::OkStatus();
 }
 
 // Without this, one save and then none would keep a marker for every row that is ever deleted.

@@ -22,6 +22,8 @@ class Sweeper {
 
  private:
   struct Schedule {
+    // Set after a compaction that failed.
+    Deadline compaction_retry = Deadline::max();
     Deadline next_expiry;
     int64_t deleted_rows = 0;
   };

@@ -178,5 +178,13 @@ TEST_F(JournalTest, ASyncBesideOthersCoversItsOwnRecord) {
   EXPECT_ERROR(Reopen(), kDataLoss, "synced up to record 100");
 }
 
+TEST_F(JournalTest, AReadStaysWithinItsBytesUnlessOneRecordIsLarger) {
+  AppendSegment(1, 4);
+  uint64_t offset = 0;
+  EXPECT_THAT(Must(journal_->Read(0, 2 * kFrameBytes + 1, offset)), ElementsAre(Payload(1), Payload(2)));
+  EXPECT_THAT(Must(journal_->Read(2, 1, offset)), ElementsAre(Payload(3)));
+  EXPECT_THAT(Must(journal_->Read(3, 1000, offset)), ElementsAre(Payload(4)));
+}
+
 }  // namespace
 }  // namespace emberps

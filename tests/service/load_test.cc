@@ -83,6 +83,53 @@ TEST_F(Load, AFloodOfSmallRequestsForLargeRepliesDoesToo) {
               testing::ElementsAre(testing::Key(absl::StatusCode::kOk), testing::Key(absl::StatusCode::kUnavailable)));
 }
 
+TEST_F(Load, AFloodOfEmptyBagsDoesToo) {
+  ASSERT_OK(worker_.OpenSparse({.name = "wide", .dim = kMaxDim}));
+  v1::ReadRequest request;
+  request.add_blocks()->mutable_table()->set_name("wide");
+  request.mutable_blocks(0)->mutable_bag_sizes()->resize(1000 * sizeof(uint32_t));
+  EXPECT_THAT(Flood(48, "Read", request.SerializeAsString()),
+              testing::ElementsAre(testing::Key(absl::StatusCode::kOk), testing::Key(absl::StatusCode::kUnavailable)));
+}
+
+TEST_F(Load, WaitingFollowersAreLimitedAndKeepNoWorkerOut) {
+  v1::StatusRequest brief;
+  v1::ServerStatus status;
+  ASSERT_TRUE(status.ParseFromString(Must(client_.Call("Status", brief))));
+  v1::FollowRequest request;
+  request.mutable_position()->set_sequence(status.journal().sequence());
+  request.mutable_records();
+  std::atomic<bool> refused = false;
+  std::vector<std::jthread> followers;
+  for (size_t i = 0; i <= kMaxFollowers; ++i) {
+    followers.emplace_back([&](const std::stop_token& stop) {
+      while (!stop.stop_requested() && !refused) {
+        if (FailsWith(client_.Call("Follow", request), absl::StatusCode::kUnavailable, "64 such requests"))
+          refused = true;
+      }
+    });
+  }
+  EXPECT_TRUE(Eventually([&] { return refused.load(); }));
+  EXPECT_EQ(Must(CountOnce(worker_, trainer_)), 1);
+}
+
+TEST_F(Load, ASyncStepThatASaveHoldsBackOutlastsTheRpcDeadline) {
+  Options options{.servers = cluster_.servers(), .job_id = "held", .strategy = Strategy::Sync()};
+  ASSERT_OK(options.strategy.Set("rpc_deadline", int64_t{1000}));
+  Worker held = Must(Worker::Connect(options));
+  Trainer trainer = std::move(held.Trainers(1).front());
+  ASSERT_EQ(Must(CountOnce(held, trainer)), 1);
+  // The saver never comes back, so the hold lasts for ten seconds.
+  v1::CheckpointRequest hold;
+  hold.set_operation(1);
+  hold.set_name("c");
+  hold.mutable_hold();
+  v1::CheckpointReply reply;
+  ASSERT_TRUE(reply.ParseFromString(Must(client_.Call("Checkpoint", hold))));
+  ASSERT_TRUE(reply.steps().contains("held"));
+  EXPECT_EQ(Must(CountOnce(held, trainer)), 2);
+}
+
 TEST_F(Load, ARequestPastALimitIsRefusedBeforeItIsParsed) {
   std::string empty_blocks;
   while (empty_blocks.size() < size_t{16} << 20) empty_blocks.append("\x0a\x00", 2);

@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "grpc/health/v1/health.pb.h"
+#include "tests/faults/faulty_disk.h"
 #include "tests/service/clients.h"
 
 namespace emberps {
@@ -45,6 +46,21 @@ TEST_F(Seeing, AServerIsLiveButNotReadyWhileItOpensItsData) {
   EXPECT_THAT(HttpGet(cluster_, "/live"), StartsWith("HTTP/1.1 200"));
   EXPECT_EQ(Metric(cluster_, "emberps_ready"), 0);
   EXPECT_OK(cluster_.Stop(0));
+}
+
+TEST(Probes, AServerWhoseJournalHasFailedAsksForARestart) {
+  FaultyDisk disk;
+  const TestCluster cluster(1, {"--http", "127.0.0.1:0"}, disk.environment());
+  Worker worker = Must(Worker::Connect({.servers = cluster.servers()}));
+  Trainer trainer = std::move(worker.Trainers(1).front());
+  const SparseTable table = Must(worker.OpenSparse({.name = "t", .dim = 1}));
+  EXPECT_THAT(HttpGet(cluster, "/live"), StartsWith("HTTP/1.1 200"));
+  disk.Fail(FaultyDisk::Call::kSync, EIO, "/journal/");
+  // Gives the next sync something to do.
+  ASSERT_OK(trainer.Push(table, std::vector<uint64_t>{0}, std::vector<float>{1}));
+  ASSERT_OK(trainer.Step());
+  EXPECT_TRUE(Eventually([&] { return absl::StartsWith(HttpGet(cluster, "/live"), "HTTP/1.1 503"); }));
+  worker.Abandon();
 }
 
 TEST_F(Seeing, TheHttpPortHasThreePagesAndNoFiles) {
