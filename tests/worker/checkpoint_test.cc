@@ -183,12 +183,25 @@ TEST_F(Checkpoints, PruningSparesLinksAndSweepsWhatOldCrashesLeft) {
     if (entry.path().parent_path().filename() == "running") continue;
     fs::last_write_time(entry, fs::file_time_type::clock::now() - std::chrono::hours(25));
   }
-  ASSERT_OK(site.worker.Save("third", {.keep = 2}));
+  ASSERT_OK(site.worker.Save("third", {.keep = 1}));
   EXPECT_THAT(Names(site.worker), ElementsAre("best", "second", "third"));
   EXPECT_FALSE(fs::exists(root.path() / "crashed"));
   EXPECT_EQ(Parts("running").size(), 1);
   EXPECT_EQ(Parts("second").size(), 1);
   EXPECT_OK(site.worker.Restore("best"));
+}
+
+TEST_F(Checkpoints, ServingCopiesNeitherPushOutNorStandInForWhatCanBeResumed) {
+  Site site(1, Flags());
+  site.Train(site.Open(), Range(0, 10), 0);
+  ASSERT_OK(site.worker.Save("full-1"));
+  for (const char* name : {"copy-1", "copy-2"}) {
+    ASSERT_OK(site.worker.Save(name, {.keep = 1, .serving_copy = ValueType::kInt8}));
+  }
+  EXPECT_THAT(Names(site.worker), ElementsAre("full-1", "copy-2"));
+  EXPECT_EQ(Must(site.worker.LatestCheckpoint()), "full-1");
+  ASSERT_OK(site.worker.Save("full-2", {.keep = 1}));
+  EXPECT_THAT(Names(site.worker), ElementsAre("copy-2", "full-2"));
 }
 
 TEST_F(Checkpoints, AServerThatLostDataDoesNotSaveOverTheLastGoodOne) {

@@ -32,7 +32,7 @@ absl::Status Reattach(Session& session) {
 }  // namespace
 
 absl::Status Worker::Save(const std::string& name, const SaveOptions& options) {
-  return RunOnRankZero(*session_, "saving", name, [&](const ProgressHandler& on_progress) {
+  return RunOnRankZero(*session_, "saving", name, [&](const OnProgress& on_progress) {
     return SaveCheckpoint(session_->cluster(), name, options, on_progress).status();
   });
 }
@@ -44,7 +44,7 @@ absl::StatusOr<std::string> Worker::Restore(const std::string& name) {
     table->copied = false;
     session_->communicator().Forget(*table);
   }
-  const absl::Status restored = RunOnRankZero(*session_, "restoring", name, [&](const ProgressHandler& on_progress) {
+  const absl::Status restored = RunOnRankZero(*session_, "restoring", name, [&](const OnProgress& on_progress) {
     v1::CheckpointRequest::Restore restore;
     restore.set_job(session_->placement().job);
     restore.set_owner(session_->job().owner());
@@ -92,7 +92,9 @@ absl::StatusOr<std::vector<Checkpoint>> Worker::Checkpoints() {
 
 absl::StatusOr<std::optional<std::string>> Worker::LatestCheckpoint() {
   EMBER_ASSIGN_OR_RETURN(const std::vector<Checkpoint> checkpoints, Checkpoints());
-  return checkpoints.empty() ? std::nullopt : std::optional(checkpoints.back().name);
+  const auto latest = std::find_if(checkpoints.rbegin(), checkpoints.rend(),
+                                   [](const Checkpoint& checkpoint) { return !checkpoint.serving_copy; });
+  return latest == checkpoints.rend() ? std::nullopt : std::optional(latest->name);
 }
 
 }  // namespace emberps

@@ -27,6 +27,12 @@ bool IsLink(const fs::path& path) {
   return fs::is_symlink(path, unknown);
 }
 
+fs::path Resolved(const fs::path& path) {
+  std::error_code error;
+  const fs::path resolved = fs::canonical(path, error);
+  return error ? path : resolved;
+}
+
 void RemoveIfEmpty(const fs::path& folder) { rmdir(folder.c_str()); }
 
 }  // namespace
@@ -98,12 +104,16 @@ absl::Status CheckpointFolder::Publish(v1::Manifest manifest) const {
     EMBER_RETURN_IF_ERROR(OpenParts(manifest, shard).status());
   }
   EMBER_RETURN_IF_ERROR(WriteManifestFile(path_ / kManifestFile, manifest));
-  return RemovePartsExcept(manifest);
+  // The checkpoint is complete, so this is no failure of the save. A later one sweeps what is left.
+  const absl::Status removed = RemovePartsExcept(manifest);
+  LOG_IF(WARNING, !removed.ok()) << removed.message();
+  return absl::OkStatus();
 }
 
 absl::Status CheckpointFolder::Discard(uint64_t save_id, uint32_t shard) const {
   const absl::StatusOr<v1::Manifest> published = ReadManifest();
-  if (published.ok() && published->save_id() == save_id) return absl::OkStatus();
+  // A manifest that cannot be read just now may be this save's.
+  if (published.ok() ? published->save_id() == save_id : !absl::IsNotFound(published.status())) return absl::OkStatus();
   EMBER_RETURN_IF_ERROR(RemoveAll(PartPath(save_id, shard)));
   RemoveIfEmpty(path_);
   return absl::OkStatus();
@@ -157,8 +167,14 @@ absl::StatusOr<std::vector<v1::CheckpointSummary>> CheckpointFolder::List(const 
 absl::Status CheckpointFolder::Prune(const fs::path& root, const std::string& newest, uint32_t keep) {
   if (keep > 0) {
     EMBER_ASSIGN_OR_RETURN(std::vector<v1::CheckpointSummary> others, List(root));
+    std::set<fs::path> spared = {Resolved(root / newest)};
+    bool serving_copies = false;
+    for (const v1::CheckpointSummary& summary : others) {
+      if (IsLink(root / summary.name())) spared.insert(Resolved(root / summary.name()));
+      if (summary.name() == newest) serving_copies = summary.has_serving_type();
+    }
     std::erase_if(others, [&](const v1::CheckpointSummary& summary) {
-      return summary.name() == newest || IsLink(root / summary.name());
+      return summary.has_serving_type() != serving_copies || spared.contains(Resolved(root / summary.name()));
     });
     others.resize(others.size() - std::min<size_t>(others.size(), keep - 1));
     for (const v1::CheckpointSummary& summary : others) {

@@ -20,6 +20,7 @@ class CheckpointFolder {
   // The complete checkpoints under `root`, oldest first. One whose manifest cannot be read is logged and left out.
   static absl::StatusOr<std::vector<v1::CheckpointSummary>> List(const std::filesystem::path& root);
   // Removes all but `newest` and the `keep` - 1 before it, unless `keep` is 0, and what saves abandoned a day ago.
+  // It spares what a link in `root` points to. Saving a serving copy removes only such copies, and the reverse.
   static absl::Status Prune(const std::filesystem::path& root, const std::string& newest, uint32_t keep);
 
   const std::filesystem::path& path() const { return path_; }

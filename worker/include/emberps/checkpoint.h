@@ -16,7 +16,8 @@ struct SaveOptions {
   bool overwrite = false;
   // Write only what has changed since these servers last saved. If that checkpoint is gone, it writes everything.
   bool incremental = false;
-  // If not 0, remove all but this many of the newest checkpoints afterwards. Those that are kept stay whole.
+  // If not 0, remove all but this many of the newest checkpoints afterwards. Those that are kept stay whole. Serving
+  // copies and other checkpoints are counted apart.
   int keep = 0;
   // Makes a serving copy: weights alone, those of sparse tables in this type. It cannot be trained on or incremental.
   std::optional<ValueType> serving_copy;

@@ -94,7 +94,7 @@ class Worker {
   // the same definition go on working, and the others count as dropped.
   absl::StatusOr<std::string> Restore(const std::string& name);
 
-  // The complete checkpoints, oldest first, and the name of the newest.
+  // The complete checkpoints, oldest first, and the name of the newest that is not a serving copy.
   absl::StatusOr<std::vector<Checkpoint>> Checkpoints();
   absl::StatusOr<std::optional<std::string>> LatestCheckpoint();
 
