@@ -54,6 +54,13 @@ class Health {
     return status();
   }
 
+  // Takes a lock that another thread may hold through a long call, unless Check() fails first.
+  absl::StatusOr<std::unique_lock<std::timed_mutex>> Lock(std::timed_mutex& mutex) const {
+    // ThreadSanitizer does not see a wait by the steady clock.
+    while (!mutex.try_lock_until(std::chrono::system_clock::now() + kCheckPeriod)) EMBER_RETURN_IF_ERROR(Check());
+    return std::unique_lock(mutex, std::adopt_lock);
+  }
+
  private:
   const std::function<bool()> interrupted_;
   std::atomic<bool> failed_ = false;

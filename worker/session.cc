@@ -62,7 +62,7 @@ Session::Session(const Options& options, const std::vector<std::string>& servers
 absl::StatusOr<std::shared_ptr<Session>> Session::Connect(const Options& options) {
   const Environment environment = Environment::OfProcess();
   EMBER_ASSIGN_OR_RETURN(CommunicatorSettings settings,
-                         ResolveSettings(options.strategy.values(), environment, options.read_only));
+                         ResolveSettings(options.strategy.values_, environment, options.read_only));
   EMBER_ASSIGN_OR_RETURN(const std::vector<std::string> servers, ResolveServers(options.servers, environment));
   JobPlacement placement;
   if (!options.read_only) {

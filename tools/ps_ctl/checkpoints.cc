@@ -56,7 +56,7 @@ std::string AsJson(const Summary& summary) {
                      {"bytes", absl::StrCat(summary.bytes())}});
 }
 
-ProgressHandler Reporter(const char* verb, const std::string& name) {
+OnProgress Reporter(const char* verb, const std::string& name) {
   return [verb, name](uint64_t done, uint64_t total) {
     std::cerr << ProgressLine(verb, name, done, total) << "\n";
     return absl::OkStatus();

@@ -92,7 +92,10 @@ absl::StatusOr<int> Shrink(const CommandArguments& arguments) {
   EMBER_ASSIGN_OR_RETURN(Worker worker, ConnectWriter());
   EMBER_ASSIGN_OR_RETURN(const SparseTable table, worker.OpenSparse(name));
   ProgressLog log;
-  const OnProgress report = [&](uint64_t done, uint64_t total) { log.Update("shrinking", name, done, total); };
+  const OnProgress report = [&](uint64_t done, uint64_t total) {
+    log.Update("shrinking", name, done, total);
+    return absl::OkStatus();
+  };
   EMBER_ASSIGN_OR_RETURN(const uint64_t removed, table.Shrink(options, report));
   EMBER_ASSIGN_OR_RETURN(const uint64_t rows, table.Size());
   EMBER_RETURN_IF_ERROR(worker.Close());

@@ -123,6 +123,11 @@ absl::StatusOr<DenseTable> Worker::OpenDense(const DenseSpec& spec, std::span<co
   *planned.mutable_spec() = ToProto(spec);
   planned.mutable_spec()->set_name(grouping.TableName(grouping.GroupOf(rank())));
   EMBER_RETURN_IF_ERROR(ValidateSpec(planned.spec()));
+  // Handles to one table share its root, and a broadcast would silently come from the earlier one.
+  if (const auto open = session_->Registered(planned.spec().name()); open && open->grouping.root != grouping.root) {
+    return absl::InvalidArgumentError(absl::StrCat("table ", Quoted(spec.name), " is open with root_rank ",
+                                                   open->grouping.root, ", not ", grouping.root));
+  }
   EMBER_RETURN_IF_ERROR(RemoteTable(planned, grouping).CheckValues(0, initial_values, "initial values"));
   EMBER_ASSIGN_OR_RETURN(const v1::TableInfo info, CreateOrResume(*session_, planned.spec(), spec.if_exists));
   EMBER_ASSIGN_OR_RETURN(auto table, FinishDense(*session_, info, grouping, initial_values));

@@ -27,7 +27,7 @@ absl::StatusOr<uint64_t> SparseTable::Shrink(const ShrinkOptions& options, const
     EMBER_ASSIGN_OR_RETURN(const uint64_t removed_now, ShrinkRows(cluster, rule, *table_, ids));
     removed += removed_now;
     done += ids.size();
-    if (on_progress) on_progress(done, std::max(done, info.rows() + info.waiting_rows()));
+    if (on_progress) EMBER_RETURN_IF_ERROR(on_progress(done, std::max(done, info.rows() + info.waiting_rows())));
   }
 }
 

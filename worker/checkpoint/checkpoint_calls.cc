@@ -23,8 +23,7 @@ absl::StatusOr<Request> NewOperation(const std::string& name) {
 }
 
 // Asks every server until each has said that it is done, and returns those answers.
-absl::StatusOr<std::vector<Reply>> Follow(Cluster& cluster, const Request& request,
-                                          const ProgressHandler& on_progress) {
+absl::StatusOr<std::vector<Reply>> Follow(Cluster& cluster, const Request& request, const OnProgress& on_progress) {
   while (true) {
     // Those that are done are asked too, or they would take this client for dead.
     EMBER_ASSIGN_OR_RETURN(auto replies,
@@ -54,7 +53,7 @@ absl::StatusOr<Reply> AskForOne(Cluster& cluster, const Request& request) {
 }
 
 absl::StatusOr<v1::Manifest> SaveShards(Cluster& cluster, Request request, const SaveOptions& options,
-                                        const ProgressHandler& on_progress) {
+                                        const OnProgress& on_progress) {
   request.mutable_hold()->set_overwrite(options.overwrite);
   EMBER_ASSIGN_OR_RETURN(const auto holds,
                          CallEach(cluster, cluster.Servers(), kCheckpoint, request, cluster.patience()));
@@ -81,7 +80,7 @@ absl::StatusOr<v1::Manifest> SaveShards(Cluster& cluster, Request request, const
 }  // namespace
 
 absl::StatusOr<v1::CheckpointSummary> SaveCheckpoint(Cluster& cluster, const std::string& name,
-                                                     const SaveOptions& options, const ProgressHandler& on_progress) {
+                                                     const SaveOptions& options, const OnProgress& on_progress) {
   if (options.extra.size() > kMaxExtraBytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("extra may take at most ", kMaxExtraBytes, " bytes, but takes ", options.extra.size()));
@@ -110,7 +109,7 @@ absl::StatusOr<v1::CheckpointSummary> SaveCheckpoint(Cluster& cluster, const std
 
 absl::StatusOr<v1::CheckpointSummary> RestoreCheckpoint(Cluster& cluster, const std::string& name,
                                                         const Request::Restore& restore,
-                                                        const ProgressHandler& on_progress) {
+                                                        const OnProgress& on_progress) {
   EMBER_ASSIGN_OR_RETURN(Request request, NewOperation(name));
   request.mutable_describe();
   EMBER_ASSIGN_OR_RETURN(const Reply described, AskForOne(cluster, request));
@@ -129,7 +128,7 @@ absl::StatusOr<v1::CheckpointSummary> RestoreCheckpoint(Cluster& cluster, const 
 }
 
 absl::StatusOr<v1::CheckpointSummary> ServeCheckpoint(Cluster& cluster, const std::string& name,
-                                                      const ProgressHandler& on_progress) {
+                                                      const OnProgress& on_progress) {
   EMBER_ASSIGN_OR_RETURN(Request request, NewOperation(name));
   request.mutable_describe();
   EMBER_ASSIGN_OR_RETURN(const Reply described, AskForOne(cluster, request));
@@ -141,7 +140,7 @@ absl::StatusOr<v1::CheckpointSummary> ServeCheckpoint(Cluster& cluster, const st
 }
 
 absl::StatusOr<v1::CheckpointSummary> VerifyCheckpoint(Cluster& cluster, const std::string& name,
-                                                       const ProgressHandler& on_progress) {
+                                                       const OnProgress& on_progress) {
   EMBER_ASSIGN_OR_RETURN(Request request, NewOperation(name));
   request.mutable_describe();
   EMBER_ASSIGN_OR_RETURN(const Reply described, AskForOne(cluster, request));

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "emberps/checkpoint.h"
+#include "emberps/table.h"
 #include "emberps_v1/checkpoint.pb.h"
 #include "worker/rpc/cluster.h"
 
@@ -14,23 +15,20 @@
 // rides out a server's restart.
 namespace emberps {
 
-// Hears every second or two how many rows are done of about how many. An error from it ends the operation.
-using ProgressHandler = std::function<absl::Status(uint64_t done, uint64_t total)>;
-
 absl::StatusOr<v1::CheckpointSummary> SaveCheckpoint(Cluster& cluster, const std::string& name,
-                                                     const SaveOptions& options, const ProgressHandler& on_progress);
+                                                     const SaveOptions& options, const OnProgress& on_progress);
 
 // No server gives up what it holds until all are ready. `restore` may name a job that goes on afterwards.
 absl::StatusOr<v1::CheckpointSummary> RestoreCheckpoint(Cluster& cluster, const std::string& name,
                                                         const v1::CheckpointRequest::Restore& restore,
-                                                        const ProgressHandler& on_progress);
+                                                        const OnProgress& on_progress);
 
 // No server switches until all have loaded it. `cluster` has every replica as a server of its own: see EveryReplica.
 absl::StatusOr<v1::CheckpointSummary> ServeCheckpoint(Cluster& cluster, const std::string& name,
-                                                      const ProgressHandler& on_progress);
+                                                      const OnProgress& on_progress);
 
 absl::StatusOr<v1::CheckpointSummary> VerifyCheckpoint(Cluster& cluster, const std::string& name,
-                                                       const ProgressHandler& on_progress);
+                                                       const OnProgress& on_progress);
 
 // Oldest first.
 absl::StatusOr<std::vector<v1::CheckpointSummary>> ListCheckpoints(Cluster& cluster);

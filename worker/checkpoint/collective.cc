@@ -26,7 +26,7 @@ absl::Status DecodeOutcome(const std::vector<double>& values) {
 }  // namespace
 
 absl::Status RunOnRankZero(Session& session, const char* verb, const std::string& name,
-                           const std::function<absl::Status(const ProgressHandler&)>& operation) {
+                           const std::function<absl::Status(const OnProgress&)>& operation) {
   EMBER_RETURN_IF_ERROR(session.Gather({}).status());
   if (session.placement().rank != 0) {
     while (true) {

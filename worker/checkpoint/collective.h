@@ -12,6 +12,6 @@ namespace emberps {
 // Every worker calls this. When all have flushed and arrived, rank 0 runs `operation` while the others wait, for
 // however long it takes, and all return its outcome. Progress goes to standard error as `verb` and `name`.
 absl::Status RunOnRankZero(Session& session, const char* verb, const std::string& name,
-                           const std::function<absl::Status(const ProgressHandler&)>& operation);
+                           const std::function<absl::Status(const OnProgress&)>& operation);
 
 }  // namespace emberps

@@ -28,9 +28,7 @@ class Async final : public DirectCommunicator {
 
   ~Async() override { queue_.Close(); }
 
-  absl::Status Step(uint64_t /*trainer*/, Batch batch) override {
-    return cluster_.health().Note(queue_.Put(std::move(batch)));
-  }
+  absl::Status Step(uint64_t /*trainer*/, Batch batch) override { return queue_.Put(std::move(batch)); }
 
   absl::Status Drain() override { return queue_.Drain(); }
   uint64_t QueueDepth() override { return queue_.depth(); }

@@ -5,7 +5,7 @@
 namespace emberps {
 
 absl::Status DirectCommunicator::Track(const std::shared_ptr<RemoteTable>& dense) {
-  const std::lock_guard refresh_lock(refresh_mutex_);
+  EMBER_ASSIGN_OR_RETURN(const auto refresh_lock, cluster_.health().Lock(refresh_mutex_));
   if (copies_.contains(dense.get())) return absl::OkStatus();
   Copy copy{dense, std::vector<float>(dense->dense_size)};
   EMBER_RETURN_IF_ERROR(Fetch({&copy}));
@@ -37,7 +37,7 @@ absl::Status DirectCommunicator::PullDense(RemoteTable& table, std::span<float> 
 }
 
 absl::Status DirectCommunicator::Refresh() {
-  const std::lock_guard refresh_lock(refresh_mutex_);
+  EMBER_ASSIGN_OR_RETURN(const auto refresh_lock, cluster_.health().Lock(refresh_mutex_));
   std::vector<Copy*> all;
   all.reserve(copies_.size());
   for (auto& [table, copy] : copies_) all.push_back(&copy);

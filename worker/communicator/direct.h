@@ -38,7 +38,7 @@ class DirectCommunicator : public Communicator {
   absl::Status Fetch(const std::vector<Copy*>& copies);
 
   // Held through a refresh, so that an older answer never replaces a newer one. Taken before `copies_mutex_`.
-  std::mutex refresh_mutex_;
+  std::timed_mutex refresh_mutex_;
   // Changing `copies_` takes both locks, and reading it either.
   std::shared_mutex copies_mutex_;
   std::map<const RemoteTable*, Copy> copies_;

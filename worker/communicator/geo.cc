@@ -142,7 +142,7 @@ class Geo final : public Communicator {
   }
 
   absl::Status Exchange(bool refresh_all) {
-    const std::lock_guard exchanging(exchange_mutex_);
+    EMBER_ASSIGN_OR_RETURN(const auto exchanging, cluster_.health().Lock(exchange_mutex_));
     TakeRoundsDue();
     return RunRound(refresh_all);
   }
@@ -186,7 +186,7 @@ class Geo final : public Communicator {
   Cluster& cluster_;
 
   // Held through an exchange, and taken before `mutex_`.
-  std::mutex exchange_mutex_;
+  std::timed_mutex exchange_mutex_;
   std::mutex mutex_;
   std::condition_variable exchanged_;
   std::map<const RemoteTable*, std::shared_ptr<LocalTable>> copies_;

@@ -4,12 +4,14 @@ namespace emberps {
 
 absl::Status MergeQueue::Put(Batch batch) {
   std::unique_lock lock(mutex_);
-  EMBER_RETURN_IF_ERROR(health_.Await(lock, room_, [&] { return waiting_.size() < options_.capacity; }));
+  absl::Status waited = health_.Await(lock, room_, [&] { return waiting_.size() < options_.capacity; });
+  // An interrupted step overdraws the queue, within a bound, so that Ctrl-C loses no gradient.
+  if (!waited.ok() && (!health_.status().ok() || waiting_.size() >= 2 * options_.capacity)) return health_.Note(waited);
   waiting_.push_back(std::move(batch));
   ++put_;
   lock.unlock();
   merger_wake_.notify_one();
-  return absl::OkStatus();
+  return waited;
 }
 
 std::optional<MergeQueue::Merged> MergeQueue::Take() {

@@ -27,9 +27,10 @@ class MergeQueue {
     uint64_t first = 0;
   };
 
-  MergeQueue(const Options& options, const Health& health) : options_(options), health_(health) {}
+  MergeQueue(const Options& options, Health& health) : options_(options), health_(health) {}
 
   // Blocks while the queue is full.
+  // After CANCELLED the batch is queued all the same, or else the worker has ended.
   absl::Status Put(Batch batch);
 
   // Blocks until there is a merge to send. Nothing once the queue is closed.
@@ -47,7 +48,7 @@ class MergeQueue {
 
  private:
   const Options options_;
-  const Health& health_;
+  Health& health_;
 
   // Held by the sender that is merging, so that each merge is as full as it can be. Taken before `mutex_`.
   std::mutex merge_mutex_;

@@ -63,8 +63,10 @@ uint64_t Shrink(const SparseTable& self, py::handle decay, py::handle min_score,
   const ShrinkOptions options{As<double>(decay, "decay"), As<double>(min_score, "min_score"),
                               ToSeconds(max_idle, "max_idle")};
   return Call([&] {
-    return self.Shrink(options,
-                       [&](uint64_t done, uint64_t total) { ActiveCall::Report(progress, "shrinking", done, total); });
+    return self.Shrink(options, [&](uint64_t done, uint64_t total) {
+      return ActiveCall::Report(progress, "shrinking", done, total) ? absl::OkStatus()
+                                                                    : absl::CancelledError("interrupted");
+    });
   });
 }
 

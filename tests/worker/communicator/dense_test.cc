@@ -164,6 +164,8 @@ TEST(DenseTest, GroupsThatDoNotFitAreRefused) {
   EXPECT_ERROR(open(Sharing::kOrthogonal, 0, 0), kInvalidArgument, "group_size 0");
   EXPECT_ERROR(open(Sharing::kAll, 2, 0), kInvalidArgument, "group_size needs sharing in groups");
   EXPECT_ERROR(open(Sharing::kOrthogonal, 2, 2), kInvalidArgument, "root_rank must be from 0 to 1, but is 2");
+  ASSERT_OK(open(Sharing::kAll, 0, 0));
+  EXPECT_ERROR(open(Sharing::kAll, 0, 1), kInvalidArgument, "is open with root_rank 0, not 1");
 }
 
 }  // namespace

@@ -52,6 +52,25 @@ int StepsUntilBlocked(TestJob& job, const Flags& flags, int expected) {
   return taken;
 }
 
+TEST(FlagsTest, AnAsyncStepThatIsInterruptedOnAFullQueueStillCounts) {
+  TestJob job("async", 1, 1, {{"send_queue_size", int64_t{1}}, {"max_merge_var_num", int64_t{1}}});
+  std::atomic<std::thread::id> interrupted;
+  Options options = job.OptionsOf(0);
+  options.interrupted = [&] { return std::this_thread::get_id() == interrupted; };
+  Member member = Must(TestJob::Join(options));
+  job.Freeze(0);
+  interrupted = std::this_thread::get_id();
+  float steps = 0;
+  absl::Status status;
+  for (; status.ok() && steps < 100; ++steps) status = member.Step({1}, 1);
+  EXPECT_ERROR(status, kCancelled, "interrupted");
+  EXPECT_ERROR(member.worker.Flush(), kCancelled, "interrupted");
+  interrupted = std::thread::id();
+  job.Thaw(0);
+  ASSERT_OK(member.worker.Flush());
+  EXPECT_THAT(member.Stored({1}), ElementsAre(-steps));
+}
+
 TEST(FlagsTest, MaxMergeVarNumIsTheBatchesInOneRequest) {
   TestJob job("async", 1, 1, {{"send_wait_times", kNever}});
   for (const auto& [merged, requests] : {std::pair(1, 12), {4, 3}, {5, 3}, {12, 1}}) {

@@ -35,12 +35,12 @@ class Strategy {
   // The table of the settings that connecting now would use, with the source of each.
   absl::StatusOr<std::string> Describe() const;
 
-  // What has been set in code.
-  const std::map<std::string, Value>& values() const { return values_; }
-
  private:
+  friend class Session;
+
   explicit Strategy(std::map<std::string, Value> values) : values_(std::move(values)) {}
 
+  // What has been set in code.
   std::map<std::string, Value> values_;
 };
 
@@ -55,7 +55,8 @@ struct Options {
   // A reader joins no job, changes nothing, and by default gives up on a server after 10 seconds.
   bool read_only = false;
   // Asked about ten times a second by every thread that waits, the library's own included. If it answers true, that
-  // thread's call ends as CANCELLED. Cancelling a sync or half_async step, or a barrier, ends the worker.
+  // thread's call ends as CANCELLED. The worker goes on, and an async step still counts, unless the call was
+  // a barrier or was sending gradients itself: a sync or half_async step, or a step or flush in GEO.
   std::function<bool()> interrupted;
 };
 

@@ -90,8 +90,8 @@ struct ShrinkOptions {
   std::chrono::seconds max_idle{0};
 };
 
-// Hears now and then how many rows are done, of about how many.
-using OnProgress = std::function<void(uint64_t done, uint64_t total)>;
+// Hears now and then how many rows are done, of about how many. An error from it ends the operation.
+using OnProgress = std::function<absl::Status(uint64_t done, uint64_t total)>;
 
 // Some of a table's rows. The counts have a value an id if the table keeps them, and are empty otherwise.
 struct RowBatch {

@@ -90,17 +90,17 @@ struct AdmitAll {};
 
 // At its `count`-th occurrence in a push.
 struct AdmitByCount {
-  uint64_t count = 1;
+  uint64_t count = 0;
 };
 
 // At each occurrence, with this probability. Ids that wait take no room.
 struct AdmitByProbability {
-  double probability = 1;
+  double probability = 0;
 };
 
 // Once its score, 0.1 * (shows - clicks) + clicks, has reached this.
 struct AdmitByScore {
-  double score = 10;
+  double score = 0;
 };
 
 using Admission = std::variant<AdmitAll, AdmitByCount, AdmitByProbability, AdmitByScore>;
