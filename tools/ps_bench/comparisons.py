@@ -105,7 +105,8 @@ def sustained() -> Iterator[Result]:
 
 
 def disk() -> Iterator[Result]:
-    flags = ("--rows", 50_000_000, "--zipf", 1.05, "--cache_mb", 800, "--seconds", 8, "--warmup_seconds", 45)
+    # The warm-up fills the cache and runs through the first compactions.
+    flags = ("--rows", 50_000_000, "--zipf", 1.05, "--cache_mb", 800, "--seconds", 12, "--warmup_seconds", 130)
     with (
         started(*STEP, *flags) as contestant,
         started(BIN / "ps_peers", "rocksdb", *flags) as peer,
@@ -199,10 +200,12 @@ def checkpoints() -> Iterator[Result]:
     yield Result(
         f"Replay of {ours['replayed_rows'] / 1e6:.0f} million pushed rows",
         rate([ours], "replay_rows_per_s"),
-        "pushing them",
+        "pushes alone",
         share,
         "1",
     )
+    share = (ours["replay_rows_per_s"] / ours["step_rows_per_s"],)
+    yield Result("The same", "", "the steps that pushed them", share)
     yield Result("A start after a clean stop", f"{ours['clean_start_s']:.2f} s")
 
 
