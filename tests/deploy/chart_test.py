@@ -30,6 +30,34 @@ def test_bad_values_are_refused(values, refusal):
     assert done.returncode != 0 and refusal in done.stderr
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        "access=true",
+        "image=",
+        "imagePullSecrets={registry}",
+        "checkpointClaim=My_Claim",
+        "servers.count=null",
+        "servers.cacheMb=99999999999",
+        "servers.storage=32GB",
+        "servers.storage=0Gi",
+        "servers.resources.limit.memory=1Gi",
+        "followers.affinity.node=a",
+        "workers.count=2049",
+        "workers.job=Run_1",
+        "workers.env[0].nme=A",
+    ],
+)
+def test_the_schema_refuses_nonsense(value):
+    command = ["helm", "template", CHART, "--set", "access.insecure=true", "--set", value]
+    done = subprocess.run(command, text=True, capture_output=True)
+    assert done.returncode != 0 and "schema" in done.stderr
+
+
+def test_a_server_asks_for_memory_beyond_its_cache():
+    assert '"memory":"704Mi"' in run("helm", "template", CHART, "--set", f"access.insecure=true,{SMALL}")
+
+
 def test_the_files_name_this_release(package):
     version = run(package / "usr/bin/ps_server", "--version").split()[-1]
     for file in CHART / "Chart.yaml", CHART / "values.yaml", ROOT / "deploy/compose.yaml", ROOT / "deploy/Dockerfile":

@@ -30,7 +30,7 @@ servers:
   storageClass: ""
   # A stop writes the whole cache back. One that is cut short leaves the journal to replay.
   terminationGracePeriodSeconds: 600
-  # Without a request for memory, a pod asks for cacheMb and 512 MB.
+  # Without a request for memory, a pod asks for cacheMb and 640 MB, which covers a flood of TLS connections.
   resources: {}
   nodeSelector: {}
   tolerations: []

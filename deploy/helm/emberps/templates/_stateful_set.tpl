@@ -78,7 +78,7 @@ spec:
             httpGet: {path: /ready, port: http}
             periodSeconds: 2
             timeoutSeconds: 2
-          {{- $memory := printf "%dMi" (add .group.cacheMb 512) }}
+          {{- $memory := printf "%dMi" (add .group.cacheMb 640) }}
           resources: {{ mergeOverwrite (dict "requests" (dict "memory" $memory)) .group.resources | toJson }}
           securityContext:
             {{- include "emberps.containerSecurity" . | nindent 12 }}
