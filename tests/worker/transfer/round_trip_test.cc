@@ -79,6 +79,20 @@ TEST_P(RoundTrip, AMissingTableGetsTheDefinitionTheRateAndTheCounts) {
               testing::ElementsAre(testing::HasSubstr("keeps no counts")));
 }
 
+TEST_P(RoundTrip, AServingCopyGivesItsWeightsWithoutCounts) {
+  const TestCluster training(1, {"--checkpoint_dir", folder_.path()});
+  Worker trainer = Must(Worker::Connect({.servers = training.servers()}));
+  ASSERT_OK(Must(trainer.OpenSparse({.name = "a", .dim = 2, .admission = AdmitByCount{3}}))
+                .Assign(std::vector<int64_t>{5}, std::vector{0.5F, -3.F}, {.counts = {.shows = std::vector{9.F}}}));
+  ASSERT_OK(trainer.Save("copy", {.serving_copy = ValueType::kFloat16}));
+
+  const TestCluster serving(1, {"--checkpoint_dir", folder_.path(), "--serve=copy"});
+  Worker reader = Must(Worker::Connect({.servers = serving.servers(), .read_only = true}));
+  ASSERT_OK(Export(Must(reader.OpenSparse("a")), path_));
+  ASSERT_OK(Import(worker_, "b", path_));
+  EXPECT_EQ(RowsOf("b"), (RowMap{{5, {0.5F, -3.F}}}));
+}
+
 TEST_P(RoundTrip, AnEmptyTableComesBackEmpty) {
   EXPECT_EQ(Must(Export(Must(worker_.OpenSparse({.name = "a", .dim = 3})), path_)), 0);
   EXPECT_EQ(Must(Import(worker_, "b", path_)).rows, 0);
