@@ -7,6 +7,7 @@
 #include "worker/session.h"
 #include "worker/tables/catalog_calls.h"
 #include "worker/tables/spec_conversion.h"
+#include "worker/transfer/fields.h"
 
 namespace emberps {
 namespace {
@@ -45,6 +46,14 @@ absl::Status Overwrite(Session& session, v1::RowChange::Operation operation, con
   const TableRows change{table.get(), distinct.ids(), values, tallies, state, idle_s};
   EMBER_RETURN_IF_ERROR(WriteRows(session.cluster(), operation, {&change, 1}, session.cluster().patience()));
   return session.communicator().Overwritten(table, distinct.ids());
+}
+
+// The servers would store the nearest value that the type has. `rows` are known to be finite.
+absl::Status CheckRange(const RemoteTable& table, std::span<const float> rows) {
+  const ValueType type = FromProto(table.spec.value_type());
+  if (type == ValueType::kFloat32) return absl::OkStatus();
+  for (const float weight : rows) EMBER_RETURN_IF_ERROR(CheckWeight(weight, type));
+  return absl::OkStatus();
 }
 
 // Checked here as well as by the servers, so that a refusal comes before any message is applied.
@@ -100,6 +109,7 @@ absl::Status SparseTable::Lookup(Ids ids, std::span<float> rows, const LookupOpt
 absl::Status SparseTable::Assign(Ids ids, std::span<const float> rows, const RowExtras& extras) const {
   EMBER_ASSIGN_OR_RETURN(const std::vector<Tally> tallies, table_->CheckCounts(ids.size(), extras.counts));
   EMBER_RETURN_IF_ERROR(table_->CheckValues(rows.empty() && !tallies.empty() ? 0 : ids.size(), rows, "rows"));
+  EMBER_RETURN_IF_ERROR(WithContext(CheckRange(*table_, rows), "table " + Quoted(name())));
   EMBER_RETURN_IF_ERROR(WithContext(CheckExtras(*table_, ids.size(), !rows.empty(), !tallies.empty(), extras),
                                     "table " + Quoted(name())));
   return Overwrite(*session_, v1::RowChange::ASSIGN, table_,

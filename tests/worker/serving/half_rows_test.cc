@@ -51,6 +51,18 @@ TEST_P(HalfRows, AnUpdateBeyondTheTypesRangeLeavesTheRow) {
   EXPECT_EQ(StatusOfServer(site.cluster.servers()[0]).tables(0).overflows(), 1);
 }
 
+TEST_P(HalfRows, AnAssignmentBeyondTheTypesRangeIsRefusedWhole) {
+  TestSite site(1);
+  const SparseTable table = Must(site.worker.OpenSparse(Spec()));
+  const float largest = GetParam() == ValueType::kFloat16 ? 65504 : 0x1.FEp127F;
+  const IdList ids = {1, 2};
+  ASSERT_OK(table.Assign(ids, Floats(14, largest)));
+  Floats rows(14, 1);
+  rows.back() = -largest * 1.001F;
+  EXPECT_ERROR(table.Assign(ids, rows), kInvalidArgument, "outside the range");
+  EXPECT_EQ(LookedUp(table, ids), Floats(14, largest));
+}
+
 TEST_P(HalfRows, TheWireTypeHalvesPullsAndPushesButNotAssignments) {
   for (Strategy strategy : {Strategy::Async(), Strategy::Sync()}) {
     ASSERT_OK(strategy.Set("wire_type", GetParam() == ValueType::kFloat16 ? "fp16" : "BF16"));
