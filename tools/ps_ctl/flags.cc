@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <iostream>
 
 #include "absl/flags/flag.h"
+#include "absl/strings/ascii.h"
 #include "config/communicator_settings.h"
 #include "tools/ps_ctl/commands.h"
 #include "tools/ps_ctl/connection.h"
@@ -15,7 +17,8 @@ absl::StatusOr<int> Run(const CommandArguments& arguments) {
   for (const std::string& warning : settings.warnings) std::cerr << "ps_ctl: warning: " << warning << "\n";
   std::vector<std::pair<std::string, std::string>> fields;
   for (const CommunicatorSettings::Line& line : settings.lines) {
-    fields.emplace_back(line.name, JsonObject({{"value", line.name == "mode" ? JsonString(line.value) : line.value},
+    const bool number = std::ranges::all_of(line.value, absl::ascii_isdigit);
+    fields.emplace_back(line.name, JsonObject({{"value", number ? line.value : JsonString(line.value)},
                                                {"source", JsonString(line.source)}}));
   }
   std::cout << (absl::GetFlag(FLAGS_json) ? JsonObject(fields) + "\n" : settings.Describe());
