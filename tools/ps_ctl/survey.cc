@@ -3,7 +3,6 @@
 #include <grpcpp/channel.h>
 
 #include <algorithm>
-#include <optional>
 #include <set>
 
 #include "common/status.h"
@@ -14,15 +13,18 @@ namespace emberps {
 namespace {
 
 absl::Status FindProblem(const std::vector<Overview::Server>& servers) {
-  std::optional<uint64_t> origin;
   for (const auto& [address, listed, status] : servers) {
     EMBER_RETURN_IF_ERROR(WithContext(status.status(), absl::StrCat("server ", address, " does not answer")));
     if (const Shard actual{status->shard(), status->num_shards()}; actual != listed) {
       return absl::InvalidArgumentError(
           absl::StrCat("server ", address, " is shard ", actual.ToString(), ", but is listed as ", listed.ToString()));
     }
-    if (std::exchange(origin, status->origin()).value_or(status->origin()) != status->origin()) {
-      return absl::FailedPreconditionError("the servers have restored different things");
+    // As for workers, a server in the middle of a switch belongs if it still has the first one's checkpoint.
+    const uint64_t wanted = servers.front().status->origin();
+    if (status->origin() != wanted && (wanted == 0 || status->serving().other_origin() != wanted)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("servers ", servers.front().address, " and ", address,
+                       status->has_serving() ? " serve different checkpoints" : " have restored different things"));
     }
   }
   return absl::OkStatus();
