@@ -37,8 +37,8 @@ absl::StatusOr<std::vector<double>> TimeLookups(const Testbed& testbed, const st
 
 absl::StatusOr<Figures> BenchLookup(Testbed& testbed) {
   const int64_t under_load = absl::GetFlag(FLAGS_lookup_batch);
-  if (under_load < 0 || under_load > 1 << 20)
-    return absl::InvalidArgumentError("--lookup_batch must be from 0 to 2^20");
+  if (under_load < 0 || under_load > 1 << 20 || under_load * testbed.workload().dim > 1 << 28)
+    return absl::InvalidArgumentError("--lookup_batch must be from 0 to 2^20, and hold at most 2^28 floats");
   const size_t batch = under_load > 0 ? under_load : testbed.workload().batch;
   std::vector<std::future<absl::StatusOr<std::vector<double>>>> readers(under_load > 0 ? 1
                                                                                        : testbed.workload().clients);

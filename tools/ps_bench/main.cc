@@ -1,8 +1,12 @@
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <iostream>
 #include <map>
+#include <set>
 
 #include "absl/flags/flag.h"
+#include "absl/flags/reflection.h"
 #include "absl/strings/str_split.h"
 #include "common/limits.h"
 #include "common/status.h"
@@ -48,12 +52,35 @@ Starts a ps_server in a temporary folder, fills an Adagrad table, and measures t
 
 struct Benchmark {
   absl::StatusOr<Figures> (*run)(Testbed&);
-  // It leaves the table and the server as they were, so it can run again, and on the user's servers.
-  bool repeatable = false;
+  // The flags that it honours besides kTestbedFlags. Only one that leaves the table and the server as they were can
+  // take --rounds and --servers.
+  absl::string_view flags;
   bool filled = true;
 };
 
-absl::StatusOr<Workload> WorkloadOfFlags() {
+constexpr absl::string_view kTestbedFlags = "json rows dim batch value_type cache_mb durability";
+constexpr absl::string_view kModesFlags = "json train_flags modes workers delay_ms runs";
+constexpr std::array kOwnServerFlags = {"cache_mb", "durability", "drop_page_cache", "settle"};
+
+bool IsChanged(const absl::CommandLineFlag& flag) { return flag.CurrentValue() != flag.DefaultValue(); }
+
+// A flag that was ignored would put figures under a workload that they are not of.
+absl::Status CheckFlagsApply(const std::string& benchmark, absl::string_view honoured) {
+  const std::set<absl::string_view> names = absl::StrSplit(honoured, ' ');
+  for (const auto& [name, flag] : absl::GetAllFlags()) {
+    if (IsChanged(*flag) && !names.contains(name))
+      return absl::InvalidArgumentError(absl::StrCat(benchmark, " does not take --", name));
+  }
+  if (absl::GetFlag(FLAGS_servers).empty()) return absl::OkStatus();
+  for (const char* name : kOwnServerFlags) {
+    if (IsChanged(*absl::FindCommandLineFlag(name)))
+      return absl::InvalidArgumentError(absl::StrCat("--", name, " is for ps_bench's own server, not for --servers"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Workload> WorkloadOfFlags(const std::string& name, const Benchmark& benchmark) {
+  EMBER_RETURN_IF_ERROR(CheckFlagsApply(name, absl::StrCat(kTestbedFlags, " ", benchmark.flags)));
   const auto check = [](bool holds, absl::string_view rule) {
     return holds ? absl::OkStatus() : absl::InvalidArgumentError(rule);
   };
@@ -70,7 +97,8 @@ absl::StatusOr<Workload> WorkloadOfFlags() {
                     .durability = absl::GetFlag(FLAGS_durability),
                     .servers = absl::GetFlag(FLAGS_servers),
                     .tables = static_cast<size_t>(absl::GetFlag(FLAGS_tables)),
-                    .dense = static_cast<size_t>(absl::GetFlag(FLAGS_dense))};
+                    .dense = static_cast<size_t>(absl::GetFlag(FLAGS_dense)),
+                    .filled = benchmark.filled};
   EMBER_RETURN_IF_ERROR(check(rows >= 1 && rows <= int64_t{1} << 40, "--rows must be from 1 to 2^40"));
   EMBER_RETURN_IF_ERROR(check(dim >= 1 && workload.dim <= kMaxDim, absl::StrCat("--dim must be from 1 to ", kMaxDim)));
   EMBER_RETURN_IF_ERROR(check(batch >= 1 && batch <= (1 << 28) / dim, "--batch must hold from 1 id to 2^28 floats"));
@@ -82,7 +110,19 @@ absl::StatusOr<Workload> WorkloadOfFlags() {
   EMBER_RETURN_IF_ERROR(check(workload.cache_mb >= 0, "--cache_mb must not be negative"));
   EMBER_RETURN_IF_ERROR(check(workload.tables >= 1 && workload.tables <= std::min<uint64_t>(rows, batch),
                               "--tables must be from 1 to --rows and --batch"));
-  EMBER_RETURN_IF_ERROR(check(workload.dense <= kMaxDenseValues, "--dense must be from 0 to 2^34"));
+  EMBER_RETURN_IF_ERROR(check(workload.tables < kMaxTables, absl::StrCat("--tables must be below ", kMaxTables)));
+  EMBER_RETURN_IF_ERROR(
+      check(workload.zipf == 0 || workload.rows / workload.tables > 1, "--zipf needs at least 2 rows a table"));
+  EMBER_RETURN_IF_ERROR(check(workload.dense <= 1 << 28, "--dense must be from 0 to 2^28"));
+  EMBER_RETURN_IF_ERROR(check(workload.clients * (workload.batch * workload.dim + workload.dense) <= 1 << 30,
+                              "the steps of all --clients must together hold at most 2^30 floats"));
+  const double warmup = absl::GetFlag(FLAGS_warmup_seconds);
+  EMBER_RETURN_IF_ERROR(check(warmup >= 0 && warmup <= 86'400, "--warmup_seconds must be from 0 to a day"));
+  EMBER_RETURN_IF_ERROR(check(absl::GetFlag(FLAGS_rounds) >= 0, "--rounds must not be negative"));
+  EMBER_RETURN_IF_ERROR(check(workload.durability != "periodic" || (name != "follow" && name != "recovery"),
+                              name + " needs a journal, which --durability periodic does not keep"));
+  EMBER_RETURN_IF_ERROR(
+      check(name != "expiry" || rows >= 4 * batch, "expiry needs --rows of at least 4 times --batch"));
   const std::map<std::string, ValueType> types = {
       {"fp32", ValueType::kFloat32}, {"fp16", ValueType::kFloat16}, {"bf16", ValueType::kBFloat16}};
   EMBER_RETURN_IF_ERROR(
@@ -104,36 +144,36 @@ absl::Status Show(const absl::StatusOr<Figures>& figures) {
 }
 
 absl::Status Run(int argc, char** argv) {
-  const std::map<std::string, Benchmark> benchmarks = {{"step", {&BenchStep, true}},
-                                                       {"lookup", {&BenchLookup, true}},
-                                                       {"pooling", {&BenchPooling, true}},
-                                                       {"insert", {&BenchInsert, false, false}},
-                                                       {"recovery", {&BenchRecovery}},
-                                                       {"checkpoint", {&BenchCheckpoint}},
-                                                       {"follow", {&BenchFollow}},
-                                                       {"switch", {&BenchSwitch}},
-                                                       {"expiry", {&BenchExpiry, false, false}}};
+  const std::map<std::string, Benchmark> benchmarks = {
+      {"step", {&BenchStep, "seconds warmup_seconds zipf tables dense rounds servers clients drop_page_cache settle"}},
+      {"lookup", {&BenchLookup, "seconds warmup_seconds zipf tables dense rounds servers clients lookup_batch"}},
+      {"pooling", {&BenchPooling, "seconds warmup_seconds zipf rounds servers bag"}},
+      {"insert", {&BenchInsert, "", false}},
+      {"recovery", {&BenchRecovery, "seconds warmup_seconds zipf tables"}},
+      {"checkpoint", {&BenchCheckpoint, "seconds warmup_seconds zipf"}},
+      {"follow", {&BenchFollow, "seconds warmup_seconds zipf"}},
+      {"switch", {&BenchSwitch, "warmup_seconds zipf switches"}},
+      {"expiry", {&BenchExpiry, "seconds", false}}};
   const std::vector<std::string> words = ParseCommandLine(argc, argv, kUsage);
-  if (words == std::vector<std::string>{"modes"}) return Show(BenchModes());
+  if (words == std::vector<std::string>{"modes"}) {
+    EMBER_RETURN_IF_ERROR(CheckFlagsApply("modes", kModesFlags));
+    return Show(BenchModes());
+  }
   if (words.size() != 1 || !benchmarks.contains(words.front()))
     return absl::InvalidArgumentError("name one benchmark; see --help");
   const Benchmark& benchmark = benchmarks.at(words.front());
-  EMBER_ASSIGN_OR_RETURN(Workload workload, WorkloadOfFlags());
-  workload.filled = benchmark.filled;
+  EMBER_ASSIGN_OR_RETURN(Workload workload, WorkloadOfFlags(words.front(), benchmark));
   const int rounds = absl::GetFlag(FLAGS_rounds);
-  if (!benchmark.repeatable && (rounds != 0 || !workload.servers.empty() || workload.clients > 1)) {
-    return absl::InvalidArgumentError(words.front() + " takes neither --rounds, --servers nor --clients");
-  }
   EMBER_ASSIGN_OR_RETURN(const std::unique_ptr<Testbed> testbed, Testbed::Create(workload));
   if (const double seconds = absl::GetFlag(FLAGS_warmup_seconds); seconds > 0)
     EMBER_RETURN_IF_ERROR(RunSteps(*testbed, seconds).status());
-  if (rounds <= 0) return Show(benchmark.run(*testbed));
+  if (rounds == 0) return Show(benchmark.run(*testbed));
   std::cout << "ready" << std::endl;
   std::string line;
   for (int round = 0; round < rounds && std::getline(std::cin, line); ++round) {
     const std::vector<std::string> flags = absl::StrSplit(line, ' ', absl::SkipEmpty());
     ParseCommandLine("ps_bench", flags, {.flags = {"batch", "seconds", "drop_page_cache", "lookup_batch"}});
-    EMBER_ASSIGN_OR_RETURN(workload, WorkloadOfFlags());
+    EMBER_ASSIGN_OR_RETURN(workload, WorkloadOfFlags(words.front(), benchmark));
     testbed->SetRound(workload.batch, workload.seconds);
     EMBER_RETURN_IF_ERROR(Show(benchmark.run(*testbed)));
   }

@@ -98,6 +98,7 @@ absl::StatusOr<Figures> BenchModes() {
       delay_ms < 0) {
     return absl::InvalidArgumentError("--workers must be from 1 to 256, --runs positive, and --delay_ms not negative");
   }
+  if (absl::GetFlag(FLAGS_modes).empty()) return absl::InvalidArgumentError("--modes must name at least one mode");
   std::map<std::string, std::vector<double>> samples;
   for (int run = 0; run < absl::GetFlag(FLAGS_runs); ++run) {
     for (const std::string& mode : absl::GetFlag(FLAGS_modes)) {

@@ -29,7 +29,7 @@ absl::StatusOr<double> PushSteadily(Testbed& testbed, double rows_per_s, const s
   return rows / SecondsSince(start);
 }
 
-// Assigns rising values to one row, and times each from before it is sent until the follower shows it.
+// Assigns changing values to one row, and times each from before it is sent until the follower shows it.
 absl::StatusOr<std::vector<double>> TimeUpdates(const SparseTable& source, const SparseTable& copy, double seconds) {
   const std::vector<uint64_t> id = {0};
   std::vector<float> row(source.dim());
@@ -37,7 +37,9 @@ absl::StatusOr<std::vector<double>> TimeUpdates(const SparseTable& source, const
   float value = 0;
   for (const Clock::time_point begin = Clock::now(); delays.empty() || SecondsSince(begin) < seconds;) {
     const Clock::time_point start = Clock::now();
-    EMBER_RETURN_IF_ERROR(source.Assign(id, std::vector<float>(row.size(), ++value)));
+    // bf16 holds whole numbers exactly only up to 256.
+    value = value < 256 ? value + 1 : 1;
+    EMBER_RETURN_IF_ERROR(source.Assign(id, std::vector<float>(row.size(), value)));
     for (row[0] = 0; row[0] != value; std::this_thread::sleep_for(Milliseconds(1))) {
       if (SecondsSince(start) > 600) return absl::DeadlineExceededError("the follower has not caught up in 10 minutes");
       EMBER_RETURN_IF_ERROR(copy.Lookup(id, row));
