@@ -1,5 +1,7 @@
 // ps_ctl's commands for running servers, ps_bench, and ps_train --save.
 #include <gmock/gmock.h>
+#include <google/protobuf/struct.pb.h>
+#include <google/protobuf/util/json_util.h>
 
 #include <random>
 
@@ -63,6 +65,31 @@ TEST_F(Commands, StatusShowsTablesAndTheJournalAndOutlivesADeadServer) {
 TEST_F(Commands, FlagsShowsEachValueWithItsSource) {
   const ProgramResult result = RunProgram("ps_ctl", {"flags"}, {{"CPU_NUM", "3"}, {"EMBERPS_MODE", "sync"}});
   EXPECT_THAT(result.out, AllOf(testing::ContainsRegex("cpu_num +3 +CPU_NUM"), Not(HasSubstr("is_sgd_optimizer"))));
+}
+
+TEST_F(Commands, FlagsAsJsonIsOneObject) {
+  const ProgramResult result = RunProgram("ps_ctl", {"flags", "--json"}, {{"FLAGS_communicator_fake_rpc", "1"}});
+  google::protobuf::Struct object;
+  EXPECT_TRUE(google::protobuf::util::JsonStringToMessage(result.out, &object).ok()) << result;
+  EXPECT_THAT(result.out, AllOf(HasSubstr(R"("wire_type": {"value": "fp32")"), HasSubstr(R"({"value": 180000,)")));
+}
+
+TEST_F(Commands, StatusNoticesServersThatRestoredDifferentThings) {
+  ASSERT_EQ(Ctl({"save", "first"}).exit_code, 0);
+  const TestCluster restored(2, {"--checkpoint_dir", checkpoints_.path(), "--restore=first"});
+  EXPECT_EQ(Ctl({"--servers", restored.server_list(), "status"}).exit_code, 0);
+  ExpectFailure({"--servers", cluster_.servers()[0] + "," + restored.servers()[1], "status"},
+                restored.servers()[1] + " have restored different things");
+}
+
+TEST_F(Commands, StatusAcceptsASwitchThatReadersCanBridge) {
+  ASSERT_EQ(Ctl({"save", "old"}).exit_code, 0);
+  ASSERT_EQ(Ctl({"save", "new"}).exit_code, 0);
+  const TestCluster behind(2, {"--checkpoint_dir", checkpoints_.path(), "--serve=old"});
+  const TestCluster ahead(2, {"--checkpoint_dir", checkpoints_.path(), "--serve=old"});
+  ASSERT_EQ(Ctl({"--servers", ahead.server_list(), "serve", "new"}).exit_code, 0);
+  EXPECT_EQ(Ctl({"--servers", behind.servers()[0] + "," + ahead.servers()[1], "status"}).exit_code, 0);
+  ExpectFailure({"--servers", ahead.servers()[0] + "," + behind.servers()[1], "status"}, "serve different checkpoints");
 }
 
 TEST_F(Commands, SaveListVerifyAndRestore) {
@@ -132,7 +159,30 @@ TEST_F(Commands, BenchStepsOnGivenServersAndLeavesThemAsTheyWere) {
                               "--json", "--servers", cluster_.server_list()});
   EXPECT_GT(Figure(result, "step_rows_per_s"), 0);
   EXPECT_THAT(Ctl({"status"}).out, AllOf(HasSubstr("users"), Not(HasSubstr("ps_bench"))));
-  EXPECT_THAT(RunProgram("ps_bench", {"step", "--dim=0"}).err, StartsWith("ps_bench: --dim must be"));
+}
+
+TEST_F(Commands, BenchRefusesWhatItCannotHonour) {
+  const std::string servers = "--servers=" + cluster_.server_list();
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
+      {{"step", "--dim=0"}, "--dim must be"},
+      {{"step", "--batch=4", "--tables=5"}, "--tables must be"},
+      {{"step", "--rows=1", "--zipf=1.1"}, "--zipf needs"},
+      {{"step", "--dense=17179869184"}, "--dense must be"},
+      {{"step", "--rounds=-1"}, "--rounds must"},
+      {{"step", "--warmup_seconds=inf"}, "--warmup_seconds must"},
+      {{"step", servers, "--cache_mb=8"}, "--cache_mb is for ps_bench's own server"},
+      {{"step", servers, "--settle"}, "--settle is for ps_bench's own server"},
+      {{"recovery", servers}, "recovery does not take --servers"},
+      {{"pooling", "--clients=2"}, "pooling does not take --clients"},
+      {{"follow", "--durability=periodic"}, "follow needs a journal"},
+      {{"expiry", "--rows=10"}, "expiry needs --rows"},
+      {{"modes", "--dim=4"}, "modes does not take --dim"},
+      {{"modes", "--modes="}, "--modes must"}};
+  for (const auto& [arguments, refusal] : cases) {
+    const ProgramResult result = RunProgram("ps_bench", arguments);
+    EXPECT_EQ(result.exit_code, 1);
+    EXPECT_THAT(result.err, StartsWith("ps_bench: " + refusal));
+  }
 }
 
 TEST(TrainSave, ResumesAtTheRightEpochOnOtherServers) {
