@@ -6,7 +6,11 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-_LIBRARIES = "libabsl20220623 libgoogle-glog0v6 libgrpc++1.51 libhwy1 libprotobuf32 librocksdb7.8 libxxhash0"
+# Debian 12's packages. tests/packaging/check_python.sh compares them with what is linked.
+_LIBRARIES = (
+    "libabsl20220623 libcivetweb1 libgoogle-glog0v6 libgrpc++1.51 libgrpc29 libhwy1 libprometheus-cpp-core1.0 "
+    "libprotobuf32 librocksdb7.8 libssl3 libxxhash0 zlib1g"
+)
 
 
 def program(name: str) -> Path:
