@@ -252,3 +252,15 @@ def test_a_checkpoint_outlives_its_cluster(tmp_path):
         assert [(each.name, each.rows) for each in ps.checkpoints()] == [("first", 1)]
         assert ps.restore(ps.latest_checkpoint()) == b"\xff\0"
         assert_array_equal(table.lookup(1), [1, 2])
+
+
+def test_reads_of_several_tables_take_only_sparse_ones(ps):
+    sparse, dense = counters(ps), ps.dense_table("dense", [1.0])
+    for read in ps.pull, ps.lookup:
+        for wrong in dense, "counters", None:
+            with pytest.raises(emberps.InvalidArgumentError, match=f"sparse table.*not {type(wrong).__name__}"):
+                read([(sparse, [1]), (wrong, [1])])
+        with pytest.raises(emberps.InvalidArgumentError, match="pair"):
+            read((sparse, [1]))
+    with pytest.raises(emberps.InvalidArgumentError, match="not DenseTable"):
+        ps.lookup([emberps.Slot(dense, [1])])

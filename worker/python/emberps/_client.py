@@ -29,7 +29,7 @@ from emberps._specs import (
     TableOptions,
     any_option,
 )
-from emberps._tables import DenseTable, SparseTable
+from emberps._tables import DenseTable, SparseTable, as_slot
 from emberps._trainer import Handles, Trainer
 
 if TYPE_CHECKING:
@@ -195,7 +195,7 @@ class Client:
         An id that is not stored gives zeros, or with `initial_values` what a pull would. With `return_found`, each
         result comes with a mask in the shape of its ids. `timeout` is seconds.
         """
-        slots = [(each if isinstance(each, Slot) else Slot(*each))._prepare(with_found=return_found) for each in reads]
+        slots = [as_slot(each)._prepare(with_found=return_found) for each in reads]
         self._worker.lookup(slots, timeout, bool(initial_values))
         if return_found:
             return [(slot.rows, slot.found) for slot in slots]

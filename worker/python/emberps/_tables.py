@@ -223,3 +223,23 @@ class DenseTable(Table):
 
     def _shaped(self, values: ArrayLike, what: str) -> Floats:
         return as_floats(values, f"{what} for table {self.name!r}", self.shape)
+
+
+def as_sparse(table: object) -> SparseTable:
+    if not isinstance(table, SparseTable):
+        raise InvalidArgumentError(f"a sparse table is needed, not {type(table).__name__}")
+    return table
+
+
+def as_read(read: object) -> tuple[SparseTable, ArrayLike]:
+    """One of the pairs that `ps.pull` and `ps.lookup` take."""
+    if not isinstance(read, tuple | list) or len(read) != 2:
+        raise InvalidArgumentError(f"each read must be a pair of a sparse table and its ids, not {type(read).__name__}")
+    return as_sparse(read[0]), read[1]
+
+
+def as_slot(read: object) -> Slot:
+    if not isinstance(read, Slot):
+        return Slot(*as_read(read))
+    as_sparse(read.table)
+    return read

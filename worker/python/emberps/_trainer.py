@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from emberps import _native
 from emberps._arrays import Floats
 from emberps._errors import FailedPreconditionError, InvalidArgumentError
-from emberps._tables import DenseTable, SparseTable
+from emberps._tables import DenseTable, SparseTable, as_read
 
 
 class Trainer:
@@ -96,7 +96,7 @@ class Trainer:
         self.close()
 
     def _pull_many(self, reads: Iterable[tuple[SparseTable, ArrayLike]]) -> list[Floats]:
-        parts = [table._read(ids) for table, ids in reads]
+        parts = [table._read(ids) for table, ids in map(as_read, reads)]
         self._trainer.pull(parts)
         return [rows for _, _, rows in parts]
 
