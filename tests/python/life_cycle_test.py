@@ -52,6 +52,19 @@ def test_shrink_decays_then_deletes(ps):
     assert table.shrink(max_idle=timedelta(days=1)) == 0
 
 
+def test_an_exception_from_progress_stops_a_shrink(ps):
+    table = ps.sparse_table("t", 1, keep_counts=True)
+    table.assign(range(100), np.ones((100, 1)), shows=1)
+
+    def stop(stage, done, total):
+        raise KeyError(stage)
+
+    with pytest.raises(KeyError, match="shrinking"):
+        table.shrink(min_score=1, progress=stop)
+    # The first report comes after the first server's rows.
+    assert 0 < len(table) < 100
+
+
 def test_idle_rows_expire(ps):
     table = ps.sparse_table("t", 1, expire_after=timedelta(seconds=2))
     table.assign(1, [1])
