@@ -27,7 +27,7 @@ x-server: &server
     - --checkpoint_dir=/srv/emberps
     - --listen=0.0.0.0:7164
     - --http=0.0.0.0:7165
-    # Before you publish a port, put TLS and a token in its place: see docs/operations.md.
+    # Before you publish a port, put TLS and a token in its place: see docs/security.md.
     - --insecure
 
 x-worker: &worker

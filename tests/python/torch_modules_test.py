@@ -164,6 +164,15 @@ def test_a_warm_start_checks_first_and_logs_what_is_missing(ps, caplog):
     assert model[1].bias.tolist() == [1, 1, 1]
 
 
+def test_a_warm_start_that_a_table_refuses_fails_on_every_rank(servers):
+    def work(ps):
+        model = torch.nn.Sequential(emberps.torch.Embedding(ps, "half", 2, value_type="fp16"))
+        with pytest.raises(ValueError, match="rank 0" if ps.rank else "outside the range"):
+            emberps.torch.warm_start(model, {"0.weight": torch.full((4, 2), 1e6)})
+
+    run_workers(servers, work)
+
+
 def test_a_converted_model_resumes_and_serves(servers):
     ids = torch.arange(4)
     with emberps.connect(servers, mode="sync") as ps:

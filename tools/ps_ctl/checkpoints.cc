@@ -12,7 +12,7 @@
 
 ABSL_FLAG(bool, incremental, false, "Write only what has changed since the last save, if that one is still there.");
 ABSL_FLAG(bool, overwrite, false, "Replace a checkpoint of that name, once the new one is complete.");
-ABSL_FLAG(int, keep, 0, "Afterwards remove all but this many of the newest checkpoints. 0 keeps all.");
+ABSL_FLAG(int, keep, 0, "Afterwards keep only this many of the newest, counting serving copies apart. 0 keeps all.");
 ABSL_FLAG(std::string, serving_copy, "",
           "fp32, fp16, bf16 or int8: write only the weights, in that type, for --serve.");
 

@@ -237,7 +237,7 @@ class Client:
     ) -> None:
         """Every worker calls this, like a barrier. It writes every table to a checkpoint, with rank 0's `extra`.
 
-        `incremental` writes only what has changed. `keep`, unless 0, removes all but that many checkpoints afterwards.
+        `incremental` writes only what has changed. `keep`, unless 0, removes all but that many of its kind afterwards.
         `serving_copy` writes the weights alone, those of sparse tables in that type, for `ps_server --serve`.
         """
         if not isinstance(extra, bytes | bytearray | memoryview):
@@ -262,7 +262,7 @@ class Client:
         ]
 
     def latest_checkpoint(self) -> str | None:
-        """The name of the newest complete checkpoint, if there is one."""
+        """The name of the newest complete checkpoint that is not a serving copy, if there is one."""
         return self._worker.latest_checkpoint()
 
     def serve(self, name: str) -> None:

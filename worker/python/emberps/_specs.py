@@ -102,7 +102,7 @@ class AdmitByProbability:
 class AdmitByScore:
     """An id is admitted once 0.1 * (shows - clicks) + clicks has reached `score`."""
 
-    score: float = 10.0
+    score: float
 
 
 OptimizerSpec = SGD | Adagrad | RowwiseAdagrad | Adam | Ftrl

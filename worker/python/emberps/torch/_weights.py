@@ -72,12 +72,18 @@ def warm_start(
 
     # Earlier pushes land first.
     ps.barrier()
-    for key, values in found.items():
-        if key in local:
-            local[key].data.copy_(values)
-        elif ps.rank == 0:
-            for ids, rows in row_blocks(values):
-                embeddings[key].table.assign(ids, rows)
+    refusal = None
+    try:
+        for key, values in found.items():
+            if ps.rank == 0 and key not in local:
+                for ids, rows in row_blocks(values):
+                    embeddings[key].table.assign(ids, rows)
+    except InvalidArgumentError as error:  # Such as a weight beyond the range of a half-size table.
+        refusal = error
+    if ps.sum([float(refusal is not None)])[0]:
+        raise refusal or InvalidArgumentError("rank 0 could not upload the embeddings; its error says why")
+    for key in found.keys() & local.keys():
+        local[key].data.copy_(found[key])
     Replica.of(ps).overwrite(local[key] for key in found if isinstance(local.get(key), nn.Parameter))
     return missing
 
