@@ -81,9 +81,8 @@ def large() -> Iterator[Result]:
 
 
 def memory(figures: Figures) -> Result:
-    return Result(
-        "Peak memory beyond the cache", f"{figures['server_peak_rss_mb'] - figures['cache_mb']:.0f} MB", target="400"
-    )
+    work = f"Peak memory with `--cache_mb {figures['cache_mb']:.0f}`"
+    return Result(work, f"{figures['server_peak_rss_mb']:,.0f} MB", target=f"{figures['cache_mb'] + 400:,.0f}")
 
 
 def disk_use(figures: Figures) -> Result:
