@@ -68,13 +68,14 @@ absl::StatusOr<Workload> WorkloadOfFlags() {
                   .cache_mb = static_cast<uint64_t>(cache_mb)};
 }
 
-absl::Status AwaitLine() {
+// False at the end of the input.
+absl::StatusOr<bool> AwaitLine() {
   for (const Deadline deadline = Clock::now() + std::chrono::hours(1); Clock::now() < deadline;) {
     EMBER_RETURN_IF_ERROR(CheckNotStopped());
     if (pollfd input = {.fd = STDIN_FILENO, .events = POLLIN}; poll(&input, 1, /*timeout=*/250) <= 0) continue;
     char byte = 0;
-    if (read(STDIN_FILENO, &byte, 1) != 1) return absl::CancelledError("standard input ended before the last round");
-    if (byte == '\n') return absl::OkStatus();
+    if (read(STDIN_FILENO, &byte, 1) != 1) return false;
+    if (byte == '\n') return true;
   }
   return absl::DeadlineExceededError("no round was asked for in an hour");
 }
@@ -107,7 +108,8 @@ absl::Status RunRounds(const Baseline& baseline, const Workload& workload) {
   EMBER_RETURN_IF_ERROR(peer->Settle());
   EMBER_RETURN_IF_ERROR(PrintLine("ready"));
   for (int round = 0; round < rounds; ++round) {
-    EMBER_RETURN_IF_ERROR(AwaitLine());
+    EMBER_ASSIGN_OR_RETURN(const bool asked, AwaitLine());
+    if (!asked) break;
     EMBER_ASSIGN_OR_RETURN(const Figures figures, baseline.measure(*peer, workload, source, seconds));
     EMBER_RETURN_IF_ERROR(peer->Settle());
     EMBER_RETURN_IF_ERROR(PrintLine(AsJson(figures)));

@@ -100,10 +100,11 @@ def measure(table: Any, random: np.random.Generator, flags: argparse.Namespace, 
     return steps * flags.batch / spent
 
 
-def await_line() -> None:
-    while select.select([0], [], [], IDLE_TIMEOUT_S)[0] and (byte := os.read(0, 1)):
-        if byte == b"\n":
-            return
+def await_line() -> bool:
+    """False at the end of the input."""
+    while select.select([0], [], [], IDLE_TIMEOUT_S)[0]:
+        if (byte := os.read(0, 1)) in (b"\n", b""):
+            return bool(byte)
     sys.exit("torch_rpc: no line on standard input asks for the next round")
 
 
@@ -115,8 +116,8 @@ def run_rounds(flags: argparse.Namespace) -> None:
     if flags.rounds:
         print("ready", flush=True)
     for _ in range(flags.rounds or 1):
-        if flags.rounds:
-            await_line()
+        if flags.rounds and not await_line():
+            return
         print(json.dumps({"step_rows_per_s": round(measure(table, random, flags, flags.seconds))}), flush=True)
 
 
