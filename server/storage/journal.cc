@@ -210,10 +210,11 @@ absl::Status Journal::Release(uint64_t sequence, uint64_t kept_bytes) {
   }
 }
 
-absl::StatusOr<std::vector<std::string>> Journal::Read(uint64_t after, size_t bytes, uint64_t& offset) const {
+absl::StatusOr<std::vector<std::string>> Journal::Read(uint64_t after, uint64_t last, size_t bytes,
+                                                       uint64_t& offset) const {
   std::vector<std::string> records;
   std::unique_lock lock(mutex_);
-  if (after >= appended_) return records;
+  if (after >= std::min(last, appended_)) return records;
   const auto later = std::ranges::upper_bound(segments_, after + 1, {}, &Segment::first_sequence);
   const auto gone = [&] { return absl::OutOfRangeError(absl::StrCat("the journal no longer has record ", after + 1)); };
   if (later == segments_.begin()) return gone();
@@ -229,7 +230,7 @@ absl::StatusOr<std::vector<std::string>> Journal::Read(uint64_t after, size_t by
     }
   }
   if (offset == end) return gone();
-  for (const uint64_t enough = std::min(end, offset + bytes); offset < enough;) {
+  for (const uint64_t enough = std::min(end, offset + bytes); offset < enough && after + records.size() < last;) {
     std::string payload;
     EMBER_RETURN_IF_ERROR(ReadFrame(segment->file, end, offset, after + records.size() + 1, payload));
     const uint64_t next = offset + sizeof(FrameHeader) + payload.size();

@@ -42,9 +42,9 @@ class Journal {
   // as long as the journal has more than `kept_bytes`.
   absl::Status Release(uint64_t sequence, uint64_t kept_bytes = 0);
 
-  // Reads the next record after `after`, if there is one yet, and more up to `bytes` in all. `offset` is what the call
-  // before left in it, or any guess. OUT_OF_RANGE if they have been released.
-  absl::StatusOr<std::vector<std::string>> Read(uint64_t after, size_t bytes, uint64_t& offset) const;
+  // Of the records after `after` and up to `last`, reads the first, and more up to `bytes` in all. `offset` is what the
+  // call before left in it, or any guess. OUT_OF_RANGE if they have been released.
+  absl::StatusOr<std::vector<std::string>> Read(uint64_t after, uint64_t last, size_t bytes, uint64_t& offset) const;
 
   // Whether Sync and Append have failed for good.
   bool broken() const;

@@ -48,6 +48,8 @@ absl::Status Database::Lead(const v1::FollowRequest& request, v1::FollowReply& r
   if (request.origin() != ledger_->origin()) return absl::DataLossError("it has restored a checkpoint");
   EMBER_RETURN_IF_ERROR(ledger_->CheckPosition(request.position()));
   const uint64_t after = request.position().sequence();
+  // The journal may be a record ahead. A follower that had that one would come back from beyond the ledger's history.
+  const auto numbered = [this] { return ledger_->position().sequence(); };
   if (request.has_rows()) {
     if (after < journal_->released()) return absl::OutOfRangeError("the journal has moved past the copy's beginning");
     EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, ledger_->FindTable(request.rows().table()));
@@ -58,16 +60,17 @@ absl::Status Database::Lead(const v1::FollowRequest& request, v1::FollowReply& r
     reply.set_done(!next);
   } else if (request.has_records()) {
     std::unique_lock lock(applying_mutex_);
-    applied_.wait_until(lock, deadline, [&] { return journal_->appended() > after; });
+    applied_.wait_until(lock, deadline, [&] { return numbered() > after; });
     lock.unlock();
     uint64_t offset = request.records().next_offset();
-    EMBER_ASSIGN_OR_RETURN(std::vector<std::string> records, journal_->Read(after, kFollowReplyBytes, offset));
+    EMBER_ASSIGN_OR_RETURN(std::vector<std::string> records,
+                           journal_->Read(after, numbered(), kFollowReplyBytes, offset));
     for (std::string& record : records) reply.add_records(std::move(record));
     reply.set_next_offset(offset);
   } else {
     return absl::InvalidArgumentError("the request holds no step that this server knows");
   }
-  reply.set_sequence(journal_->appended());
+  reply.set_sequence(numbered());
   return absl::OkStatus();
 }
 

@@ -181,9 +181,17 @@ TEST_F(JournalTest, ASyncBesideOthersCoversItsOwnRecord) {
 TEST_F(JournalTest, AReadStaysWithinItsBytesUnlessOneRecordIsLarger) {
   AppendSegment(1, 4);
   uint64_t offset = 0;
-  EXPECT_THAT(Must(journal_->Read(0, 2 * kFrameBytes + 1, offset)), ElementsAre(Payload(1), Payload(2)));
-  EXPECT_THAT(Must(journal_->Read(2, 1, offset)), ElementsAre(Payload(3)));
-  EXPECT_THAT(Must(journal_->Read(3, 1000, offset)), ElementsAre(Payload(4)));
+  EXPECT_THAT(Must(journal_->Read(0, 4, 2 * kFrameBytes + 1, offset)), ElementsAre(Payload(1), Payload(2)));
+  EXPECT_THAT(Must(journal_->Read(2, 4, 1, offset)), ElementsAre(Payload(3)));
+  EXPECT_THAT(Must(journal_->Read(3, 4, 1000, offset)), ElementsAre(Payload(4)));
+}
+
+TEST_F(JournalTest, AReadEndsWithTheLastRecordAskedFor) {
+  AppendSegment(1, 4);
+  uint64_t offset = 0;
+  EXPECT_THAT(Must(journal_->Read(0, 2, 1000, offset)), ElementsAre(Payload(1), Payload(2)));
+  EXPECT_THAT(Must(journal_->Read(2, 2, 1000, offset)), ElementsAre());
+  EXPECT_THAT(Must(journal_->Read(2, 9, 1000, offset)), ElementsAre(Payload(3), Payload(4)));
 }
 
 }  // namespace
