@@ -1,10 +1,10 @@
 #include "server/storage/row_store.h"
 
+#include <glog/logging.h>
 #include <rocksdb/cache.h>
 #include <rocksdb/compaction_filter.h>
 #include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
-#include <rocksdb/experimental.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/sst_file_writer.h>
 #include <rocksdb/table.h>
@@ -13,7 +13,6 @@
 #include <array>
 #include <cstring>
 #include <future>
-#include <mutex>
 
 #include "common/status.h"
 #include "server/storage/file.h"
@@ -139,7 +138,7 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
 }
 
 RowStore::RowStore() : marker_filter_(std::make_unique<MarkerFilter>(markers_released_)) {}
-RowStore::~RowStore() = default;
+RowStore::~RowStore() { closing_ = true; }
 
 absl::Status RowStore::Read(std::span<const RowKey> keys, OnFound found) const {
   std::atomic<size_t> next = 0;
@@ -213,6 +212,20 @@ absl::Status RowStore::Compact(uint32_t table, std::atomic<bool>& stop) {
   const TableRange range(table);
   const rocksdb::Status status = db_->CompactRange(options, rows_.get(), &range.begin, &range.end);
   return status.IsManualCompactionPaused() ? absl::OkStatus() : Converted(status);
+}
+
+BackgroundTask::Pause RowStore::CompactDeletedTables() {
+  std::unique_lock lock(deleted_mutex_);
+  for (; !deleted_tables_.empty() && !closing_; deleted_tables_.pop_front()) {
+    const uint32_t table = deleted_tables_.front();
+    lock.unlock();
+    if (const absl::Status status = Compact(table, closing_); !status.ok()) {
+      LOG(WARNING) << "a deleted table keeps its disk space for now: " << status.message();
+      return std::chrono::minutes(1);
+    }
+    lock.lock();
+  }
+  return std::nullopt;
 }
 
 absl::StatusOr<std::string> RowStore::ReadNote(const std::string& name) const {
@@ -313,10 +326,11 @@ absl::Status RowStore::Batch::Commit() {
 
   for (const uint32_t table : deleted_tables_) {
     const TableRange range(table);
-    // Without these the space only comes back later.
+    // This only spares compaction the files that hold nothing else.
     rocksdb::DeleteFilesInRange(store_.db_.get(), store_.rows_.get(), &range.begin, &range.end).PermitUncheckedError();
-    rocksdb::experimental::SuggestCompactRange(store_.db_.get(), store_.rows_.get(), &range.begin, &range.end)
-        .PermitUncheckedError();
+    const std::lock_guard lock(store_.deleted_mutex_);
+    store_.deleted_tables_.push_back(table);
+    store_.reclaimer_.Request();
   }
   return absl::OkStatus();
 }

@@ -2,9 +2,11 @@
 
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <semaphore>
 #include <span>
@@ -13,6 +15,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "common/background_task.h"
 #include "server/storage/row.h"
 
 namespace rocksdb {
@@ -39,7 +42,7 @@ class RowStore {
     // Rows come in ascending order of their keys. A batch that has failed is only destroyed.
     absl::Status Put(const RowKey& key, absl::string_view row);
 
-    // Deletes every row of a table that this batch does not otherwise touch.
+    // Deletes every row of a table that this batch does not otherwise touch. The space comes back soon after.
     void DeleteTable(uint32_t table) { deleted_tables_.push_back(table); }
     void SetNote(const std::string& name, std::string value) { notes_[name] = std::move(value); }
 
@@ -105,6 +108,7 @@ class RowStore {
 
   // One MultiGet, for a run of Read's keys.
   absl::Status ReadRun(std::span<const RowKey> keys, OnFound found) const;
+  BackgroundTask::Pause CompactDeletedTables();
 
   // Threads that large reads may start, so that one request keeps the disk and the cores busy.
   mutable std::counting_semaphore<> spare_readers_{3};
@@ -117,6 +121,12 @@ class RowStore {
   std::unique_ptr<rocksdb::ColumnFamilyHandle> notes_;
   std::filesystem::path staging_;
   std::atomic<uint64_t> next_file_ = 0;
+
+  std::mutex deleted_mutex_;
+  // Those that have yet to be compacted. Only `reclaimer_` removes any.
+  std::deque<uint32_t> deleted_tables_;
+  std::atomic<bool> closing_ = false;
+  BackgroundTask reclaimer_{std::nullopt, [this] { return CompactDeletedTables(); }};
 };
 
 }  // namespace emberps

@@ -158,12 +158,19 @@ TEST(RowCacheBudget, HotRowsOutlastAStreamOfColdOnes) {
   EXPECT_EQ(StatusOfServer(database).cache().misses(), 50'000);
 }
 
-TEST(RowCacheBudget, ADroppedTableGivesItsDiskSpaceBack) {
-  TestDatabase database;
+// The parameter is the number of files that write-back has made. RocksDB merges none by itself until there are several.
+class DroppedTable : public testing::TestWithParam<int> {};
+
+INSTANTIATE_TEST_SUITE_P(Files, DroppedTable, testing::Range(1, 9));
+
+TEST_P(DroppedTable, GivesItsDiskSpaceBack) {
+  TestDatabase database(16);
   ASSERT_OK(database.Create(Spec("name: 't' dim: 16 adagrad {}")));
-  Fill(database, "t", 16, 50'000);
-  database.Reopen(/*clean=*/true);
-  EXPECT_GT(StatusOfServer(database).store_bytes(), 50'000 * 128);
+  for (int file = 0; file < GetParam(); ++file) {
+    Fill(database, "t", 16, 10'000);
+    database.Reopen(/*clean=*/true);
+  }
+  EXPECT_GT(StatusOfServer(database).store_bytes(), 10'000 * 128);
   ASSERT_OK(database.Drop("t"));
   EXPECT_TRUE(Eventually([&] { return StatusOfServer(database).store_bytes() < 100'000; }));
 }
