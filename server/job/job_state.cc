@@ -24,16 +24,16 @@ const v1::StoredMember* JobState::member(uint32_t rank) const {
   return found == stored_.members().end() ? nullptr : &found->second;
 }
 
-bool JobState::HeardSince(const v1::StoredMember& member, Clock::time_point since) const {
+bool JobState::HeardSince(const v1::StoredMember& member, Leases::Time since) const {
   return leases_.HeardSince(member.client(), since);
 }
 
-bool JobState::HasLapsed(const v1::StoredMember& member) const { return !HeardSince(member, Clock::now() - lease()); }
+bool JobState::HasLapsed(const v1::StoredMember& member) const { return !HeardSince(member, now() - lease()); }
 
 bool JobState::IsGivenUp(const v1::StoredMember& member) const {
-  if (HeardSince(member, Clock::now() - three_heartbeats())) return false;
-  const Clock::time_point missed = leases_.MissedSince(member.client());
-  return Clock::now() >= missed + three_heartbeats() && HasLapsed(member);
+  if (HeardSince(member, now() - three_heartbeats())) return false;
+  const Leases::Time missed = leases_.MissedSince(member.client());
+  return now() >= missed + three_heartbeats() && HasLapsed(member);
 }
 
 std::vector<uint32_t> JobState::LiveRanks() const {

@@ -34,10 +34,11 @@ class JobState {
 
   // Null if nobody has joined as that rank.
   const v1::StoredMember* member(uint32_t rank) const;
-  bool HeardSince(const v1::StoredMember& member, Clock::time_point since) const;
+  Leases::Time now() const { return leases_.Now(); }
+  bool HeardSince(const v1::StoredMember& member, Leases::Time since) const;
   bool HasLapsed(const v1::StoredMember& member) const;
-  // Whether those who wait for this member may give it up. A server that was frozen or cut off finds every lease
-  // lapsed, so it first listens for a while.
+  // Whether those who wait for this member may give it up. A server that was cut off finds every lease lapsed,
+  // so it first listens for a while.
   bool IsGivenUp(const v1::StoredMember& member) const;
   bool IsAtBarrier(const v1::StoredMember& member) const { return member.round() > stored_.barrier().round(); }
   // Those that have joined, and have neither left nor lapsed.

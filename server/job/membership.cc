@@ -52,9 +52,9 @@ bool Membership::Clashes(const v1::JoinRequest& request) const {
 }
 
 std::optional<std::vector<uint32_t>> Membership::Survey(uint64_t claimant) {
-  const Clock::time_point now = Clock::now();
+  const Leases::Time now = job_.now();
   if (claims_.size() > kMaxWorkers) claims_.clear();
-  const Clock::time_point claimed = claims_.try_emplace(claimant, now).first->second;
+  const Leases::Time claimed = claims_.try_emplace(claimant, now).first->second;
   std::vector<uint32_t> living;
   for (const auto& [rank, member] : job_.stored().members()) {
     if (member.left() || !job_.HeardSince(member, now - job_.three_heartbeats())) continue;

@@ -31,7 +31,7 @@ class Membership {
 
   JobState& job_;
   // When each open claim first came.
-  std::map<uint64_t, Clock::time_point> claims_;
+  std::map<uint64_t, Leases::Time> claims_;
 };
 
 }  // namespace emberps

@@ -2,6 +2,7 @@
 #include <atomic>
 
 #include "tests/worker/communicator/test_job.h"
+#include "tools/support/relay.h"
 
 namespace emberps {
 namespace {
@@ -27,6 +28,28 @@ TEST(MembershipTest, WorkersThatDisagreeOrClaimALivingRankAreRefused) {
   }));
   Member second = job.Join(1);
   EXPECT_OK(InParallel(2, [&](int rank) { return (rank == 0 ? first : second).Step({1}, 1); }));
+}
+
+TEST(MembershipTest, AServerThatWasFrozenDoesNotGiveALivingWorkersRankAway) {
+  TestJob job("half_async", 1);
+  const auto relay = Must(Relay::Start(job.cluster.servers()[0]));
+  Options relayed = job.OptionsOf(0);
+  relayed.servers = {relay->address()};
+  Member living = Must(TestJob::Join(relayed));
+  // So that the server, once it runs again, weighs the claim before it reads a heartbeat.
+  relay->HoldRequests(true);
+  auto claim = InBackground([&] { return Worker::Connect(job.OptionsOf(0)).status(); });
+  const auto stays_open_for = [&](int ms) {
+    return claim.wait_for(std::chrono::milliseconds(ms)) == std::future_status::timeout;
+  };
+  EXPECT_TRUE(stays_open_for(200));
+  job.Freeze(0);
+  EXPECT_TRUE(stays_open_for(3200));
+  job.Thaw(0);
+  EXPECT_TRUE(stays_open_for(200));
+  relay->HoldRequests(false);
+  EXPECT_ERROR(claim.get(), kAlreadyExists, "held by a living worker");
+  EXPECT_OK(living.Step({1}, 1));
 }
 
 // Each worker steps a gradient of 1 for `id` and meets the others. Returns how many were there.
