@@ -46,13 +46,14 @@ class LocalJob {
   absl::Status Stop() {
     EndDescendants(supervisor_.orphaned() ? absl::ZeroDuration() : kWorkerGrace, RunningServers());
     workers_.clear();
-    // Servers with nothing to write back are killed with this object.
-    if (!plan_.keep_data || !served_) return absl::OkStatus();
+    if (!served_) return absl::OkStatus();
     absl::Status status;
-    for (size_t i = 0; i < servers_.size(); ++i) {
+    // Servers with nothing to write back are killed with this object.
+    for (size_t i = 0; plan_.keep_data && i < servers_.size(); ++i) {
       const absl::Status stopped = servers_[i]->Stop(kServerPatience);
       if (i != dead_server_) status.Update(OfServer(i, stopped));
     }
+    for (LogRelay& log : logs_) log.Relay();
     return status;
   }
 
