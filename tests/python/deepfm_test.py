@@ -2,14 +2,13 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support import PATIENCE_S, PS_CTL, ROOT
+from support import PATIENCE_S, PS_CTL, ROOT, reserved_port
 
 DATA = Path(os.environ.get("EMBERPS_TEST_DATA", ROOT / "../shared/data")) / "movietweetings"
 if not DATA.is_dir():
@@ -25,12 +24,11 @@ def scores(command):
 
 @pytest.fixture(scope="module")
 def under_torchrun():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", f"--master_port={port}"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
     # On Python 3.11, PyTorch 1.13 cannot parse these flags' defaults. Naming a rank that does not exist does the same.
     torchrun += ["--redirects=2:1", "--tee=2:1"]
-    return scores([*LAUNCH, "--", *torchrun, *DEEPFM])
+    with reserved_port() as port:
+        return scores([*LAUNCH, "--", *torchrun, f"--master_port={port}", *DEEPFM])
 
 
 def test_it_learns_under_torchrun(under_torchrun):

@@ -3,15 +3,15 @@
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import emberps
 import numpy as np
+import pytest
 
-from support import PATIENCE_S, PS_CTL, ROOT
+from support import PATIENCE_S, PS_CTL, ROOT, reserved_port
 
 FIRST_SIGN = 2**63
 
@@ -32,12 +32,16 @@ def write_clicks(path, count):
     return [np.mean(-p * np.log(p) - (1 - p) * np.log(1 - p)) for p in (np.mean(chances), np.array(chances))]
 
 
-def test_one_script_serves_and_trains_from_a_paddle_table(tmp_path):
+@pytest.fixture
+def ports():
+    with reserved_port() as first, reserved_port() as second:
+        yield [str(first), str(second)]
+
+
+def test_one_script_serves_and_trains_from_a_paddle_table(tmp_path, ports):
     write_clicks(tmp_path / "train.txt", 6000)
     guessing, best = write_clicks(tmp_path / "test.txt", 2000)
     (tmp_path / "part-000-00000").write_text("5 1 0 0 200 7 0.5 1 0.25 -4 1\n")
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        ports = [str(each.getsockname()[1]) for each in (first, second)]
     servers = ",".join(f"127.0.0.1:{port}" for port in ports)
     command = [sys.executable, ROOT / "examples/paddle_clicks.py", "train.txt", "test.txt"]
     command += ["--slots=2", "--embedx_dim=2", "--paddle_table=."]

@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -14,6 +16,15 @@ ROOT = Path(__file__).resolve().parents[2]
 PS_CTL = str(program("ps_ctl"))
 MODES = ["sync", "half_async", "async", "geo"]
 PATIENCE_S = 240
+
+
+@contextlib.contextmanager
+def reserved_port():
+    """A port that the kernel gives to nobody else, but on which a server may listen."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 def table_names(servers):

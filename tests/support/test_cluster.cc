@@ -12,10 +12,11 @@
 namespace emberps {
 
 TestCluster::TestCluster(int num_servers, std::vector<std::string> flags, EnvironmentChanges environment)
-    : flags_(std::move(flags)),
-      environment_(std::move(environment)),
-      addresses_(num_servers, "127.0.0.1:0"),
-      shards_(num_servers) {
+    : flags_(std::move(flags)), environment_(std::move(environment)), shards_(num_servers) {
+  for (Shard& shard : shards_) {
+    shard.port = Must(ReservedPort::Take());
+    addresses_.push_back(shard.port.address());
+  }
   for (int i = 0; i < num_servers; ++i) RequireOk(Start(i, flags_));
   for (int i = 0; i < num_servers; ++i) RequireOk(WaitUntilListening(i));
 }

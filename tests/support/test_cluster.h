@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "tests/support/temp_dir.h"
+#include "tools/support/reserved_port.h"
 #include "tools/support/server_process.h"
 
 namespace emberps {
@@ -46,6 +47,8 @@ class TestCluster {
 
  private:
   struct Shard {
+    // Keeps other tests off the port while the server is down.
+    ReservedPort port;
     std::unique_ptr<ServerProcess> process;
     bool must_be_running = false;
   };

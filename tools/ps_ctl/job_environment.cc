@@ -1,30 +1,15 @@
 #include "tools/ps_ctl/job_environment.h"
 
-#include <netinet/in.h>
-#include <sys/socket.h>
-
-#include <cerrno>
 #include <cstdlib>
 #include <random>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "common/file_descriptor.h"
 #include "common/status.h"
+#include "tools/support/reserved_port.h"
 
 namespace emberps {
 namespace {
-
-absl::StatusOr<int> FreePort() {
-  const FileDescriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {.s_addr = htonl(INADDR_LOOPBACK)}};
-  socklen_t size = sizeof(address);
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  if (!probe.valid() || bind(probe.get(), generic, size) != 0 || getsockname(probe.get(), generic, &size) != 0) {
-    return absl::ErrnoToStatus(errno, "cannot find a free port for MASTER_PORT");
-  }
-  return ntohs(address.sin_port);
-}
 
 std::string NewJobId() {
   std::random_device random;
@@ -46,12 +31,13 @@ EnvironmentChanges WithoutOtherLaunchers() {
 
 absl::StatusOr<std::vector<EnvironmentChanges>> WorkerEnvironments(const std::vector<std::string>& servers,
                                                                    int num_workers) {
-  EMBER_ASSIGN_OR_RETURN(const int master_port, FreePort());
+  // Let go on return, since the workers' framework may not be able to share it.
+  EMBER_ASSIGN_OR_RETURN(const ReservedPort master_port, ReservedPort::Take());
   EnvironmentChanges shared = WithoutOtherLaunchers();
   shared["EMBERPS_SERVERS"] = absl::StrJoin(servers, ",");
   shared["EMBERPS_JOB_ID"] = NewJobId();
   shared["MASTER_ADDR"] = "127.0.0.1";
-  shared["MASTER_PORT"] = std::to_string(master_port);
+  shared["MASTER_PORT"] = std::to_string(master_port.number);
   shared["GROUP_RANK"] = "0";
   shared["GROUP_WORLD_SIZE"] = "1";
   // As under torchrun: otherwise each worker starts a thread for every core.

@@ -1,15 +1,11 @@
 #pragma once
 
-#include <cstdint>
 #include <utility>
 
 #include "absl/status/statusor.h"
 #include "common/file_descriptor.h"
 
 namespace emberps::peers {
-
-// A port of 127.0.0.1 that was free a moment ago.
-absl::StatusOr<uint16_t> FreePort();
 
 // The two blocking ends of one TCP connection over 127.0.0.1, without Nagle's delay.
 absl::StatusOr<std::pair<FileDescriptor, FileDescriptor>> LoopbackConnection();

@@ -12,10 +12,10 @@
 #include "tools/ps_bench/id_source.h"
 #include "tools/ps_peers/adagrad.h"
 #include "tools/ps_peers/key_value_peer.h"
-#include "tools/ps_peers/loopback.h"
 #include "tools/ps_peers/stop_signals.h"
 #include "tools/ps_peers/temporary_folder.h"
 #include "tools/support/child_process.h"
+#include "tools/support/reserved_port.h"
 
 namespace emberps::peers {
 namespace {
@@ -32,16 +32,16 @@ class Redis : public KeyValuePeer {
   absl::Status Start() {
     // Empty, so that the server finds no dump to load.
     EMBER_RETURN_IF_ERROR(folder_.Create());
-    EMBER_ASSIGN_OR_RETURN(const uint16_t port, FreePort());
+    EMBER_ASSIGN_OR_RETURN(const ReservedPort port, ReservedPort::Take());
     EMBER_ASSIGN_OR_RETURN(
         server_, ChildProcess::Start(
-                     {.command = {"redis-server", "--bind", "127.0.0.1", "--port", absl::StrCat(port), "--dir",
+                     {.command = {"redis-server", "--bind", "127.0.0.1", "--port", absl::StrCat(port.number), "--dir",
                                   folder_.path(), "--logfile", "log", "--save", "", "--appendonly", "no",
                                   "--latency-tracking", "no", "--slowlog-log-slower-than", "-1", "--disable-thp", "no"},
                       // Huge pages harm Redis only when it forks to save.
                       .environment = {{"MALLOC_CONF", "thp:always"}},
                       .stdout_fd = STDERR_FILENO}));
-    EMBER_RETURN_IF_ERROR(Connect(port));
+    EMBER_RETURN_IF_ERROR(Connect(port.number));
     return CheckServerIsOurs();
   }
 

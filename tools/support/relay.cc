@@ -14,6 +14,7 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "config/addresses.h"
+#include "tools/support/reserved_port.h"
 
 namespace emberps {
 namespace {
@@ -128,16 +129,10 @@ absl::StatusOr<std::unique_ptr<Relay>> Relay::Start(const std::string& server) {
       ntohl(target.sin_addr.s_addr) >> 24 != IN_LOOPBACKNET) {
     return absl::InvalidArgumentError("a relay needs a server at 127.x.y.z, not " + Quoted(server));
   }
-  FileDescriptor listener(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  sockaddr_in own{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t size = sizeof own;
-  if (!listener.valid() || bind(listener.get(), reinterpret_cast<sockaddr*>(&own), size) != 0 ||
-      listen(listener.get(), SOMAXCONN) != 0 ||
-      getsockname(listener.get(), reinterpret_cast<sockaddr*>(&own), &size) != 0) {
-    return absl::ErrnoToStatus(errno, "a relay cannot listen");
-  }
-  return std::unique_ptr<Relay>(
-      new Relay(std::move(listener), absl::StrCat("127.0.0.1:", ntohs(own.sin_port)), target));
+  EMBER_ASSIGN_OR_RETURN(ReservedPort port, ReservedPort::Take());
+  if (listen(port.socket.get(), SOMAXCONN) != 0) return absl::ErrnoToStatus(errno, "a relay cannot listen");
+  std::string address = port.address();
+  return std::unique_ptr<Relay>(new Relay(std::move(port.socket), std::move(address), target));
 }
 
 Relay::Relay(FileDescriptor listener, std::string address, sockaddr_in server)

@@ -56,7 +56,9 @@ absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::StartWithoutWaitin
   ChildProcess::Options child{.command = {options.program},
                               .environment = options.environment,
                               .stdout_fd = writer.get(),
-                              .stderr_fd = server->log_.get()};
+                              .stderr_fd = server->log_.get(),
+                              // In a shared group, the end of another member can bring a paused server SIGHUP.
+                              .process_group = 0};
   child.command.insert(child.command.end(), options.flags.begin(), options.flags.end());
   EMBER_ASSIGN_OR_RETURN(server->process_, ChildProcess::Start(child));
   return server;
