@@ -70,9 +70,10 @@ TEST_P(DataLossTest, AllowDataLossGoesOnWithAWarning) {
   StopKeeping();
   ASSERT_OK(counters.Add(0, 10));
   ASSERT_OK(counters.table.SetLearningRate(4));
-  Lose();
 
+  // A heartbeat may be the first to find out.
   testing::internal::CaptureStderr();
+  Lose();
   EXPECT_OK(counters.Add(0, 10));
   EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("has lost data"));
   EXPECT_THAT(counters.Read(0, 10).value(), Each(Kept() + 4));

@@ -29,6 +29,7 @@ TEST_F(DiskFaultTest, OnAFullDiskPushesWaitOrFailAndPullsGoOn) {
   ASSERT_OK(patient.Add(0, 30'000));
   disk_.Fail(Call::kWrite, ENOSPC, "/state/");
   ASSERT_OK(patient.Step(0, 30'000));
+  ASSERT_TRUE(Eventually([&] { return absl::StrContains(cluster_.log(0), "write-back has stopped"); }));
   EXPECT_ERROR(hasty.Add(50'000, 1), kDeadlineExceeded, "No space left on device");
   EXPECT_THAT(patient.Read(0, 30'000).value(), Each(1));
 

@@ -35,8 +35,9 @@ TEST_F(RelayTest, CarriesAndCountsLargeMessages) {
 
 TEST_F(RelayTest, DelaysBothDirections) {
   relay_->SetDelay(std::chrono::milliseconds(30));
-  EXPECT_ERROR(table_.Lookup(ids_, row_, {.timeout = std::chrono::milliseconds(50)}), kDeadlineExceeded, "");
+  const auto start = std::chrono::steady_clock::now();
   EXPECT_OK(table_.Lookup(ids_, row_));
+  EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::milliseconds(60));
   relay_->SetDelay({});
 }
 

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
 #include <optional>
 #include <sstream>
 
@@ -18,8 +19,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Long enough for a kill to fall inside.
+constexpr useconds_t kSyncMicroseconds = 1000;
+
 // The notes are files too, so the calls for them come back here.
 thread_local bool busy = false;
+std::mutex listing_mutex;
 
 std::string Content(const fs::path& path) {
   std::ostringstream content;
@@ -61,15 +66,16 @@ class Access {
   // The real disk is spared: only the notes say what is durable.
   int Sync() {
     if (!watched_) return 0;
-    std::string names = "/";
-    if (S_ISDIR(info_.st_mode)) {
-      for (const fs::path& entry : fs::directory_iterator(path_)) names += entry.filename().string() + "/";
-    }
     if (const int error = Fault(Call::kSync); error != 0) return Fail(error);
-    usleep(1000);  // Long enough for a kill to fall inside.
     if (S_ISDIR(info_.st_mode)) {
+      // One at a time, or an older list of names could replace a newer one.
+      const std::lock_guard lock(listing_mutex);
+      std::string names = "/";
+      for (const fs::path& entry : fs::directory_iterator(path_)) names += entry.filename().string() + "/";
+      usleep(kSyncMicroseconds);
       Note(DurableNamesNote(info_.st_ino), names);
     } else {
+      usleep(kSyncMicroseconds);
       NoteDurable(info_.st_size);
     }
     return 0;

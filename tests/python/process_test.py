@@ -35,12 +35,14 @@ def test_a_signal_handler_cannot_reenter_the_call_that_it_interrupts(servers):
     source = """
         import emberps, signal
         ps = emberps.connect(rank=0, world_size=2)
-        signal.signal(signal.SIGALRM, lambda *_: ps.flush())
-        signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+        def flush_until_it_interrupts(*_):
+            ps.flush()
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+        signal.signal(signal.SIGALRM, flush_until_it_interrupts)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
         try:
             ps.barrier()
         except emberps.FailedPreconditionError as error:
-            signal.signal(signal.SIGALRM, signal.SIG_IGN)
             print(error)
             ps.abandon()
     """

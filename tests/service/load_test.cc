@@ -71,7 +71,9 @@ TEST_F(Load, AFloodOfLargeRequestsLeavesMemoryBoundedAndTheWorkerExact) {
   for (const auto& [code, count] : Flood(24, "Write", request.SerializeAsString())) {
     EXPECT_THAT(code, testing::AnyOf(absl::StatusCode::kUnavailable, absl::StatusCode::kNotFound));
   }
-  EXPECT_ERROR(client_.Call("Write", request), kNotFound, "absent");
+  // gRPC may still be receiving requests that it has refused.
+  EXPECT_TRUE(
+      Eventually([&] { return FailsWith(client_.Call("Write", request), absl::StatusCode::kNotFound, "absent"); }));
 }
 
 TEST_F(Load, AFloodOfSmallRequestsForLargeRepliesDoesToo) {
@@ -196,7 +198,7 @@ TEST_F(Load, StreamsAreLimited) {
   std::vector<std::unique_ptr<grpc::GenericClientAsyncReaderWriter>> streams;
   void* tag = nullptr;
   bool ok = false;
-  const int64_t threads_before = ProcessFigure(cluster_.pid(0), "Threads");
+  const int64_t too_many_threads = ProcessFigure(cluster_.pid(0), "Threads") + 3 * int64_t{kMaxStreams};
   for (size_t i = 0; i < 5 * kMaxStreams; ++i) {
     streams.push_back(grpc::GenericStub(client_.channel())
                           .PrepareCall(&contexts.emplace_back(), "/grpc.health.v1.Health/Watch", &queue));
@@ -206,7 +208,8 @@ TEST_F(Load, StreamsAreLimited) {
   const std::string reflect = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";
   EXPECT_TRUE(
       Eventually([&] { return FailsWith(client_.Call(reflect), absl::StatusCode::kUnavailable, "64 streams"); }));
-  EXPECT_LT(ProcessFigure(cluster_.pid(0), "Threads"), threads_before + 3 * kMaxStreams);
+  // Each refusal takes a thread for a moment.
+  EXPECT_TRUE(Eventually([&] { return ProcessFigure(cluster_.pid(0), "Threads") < too_many_threads; }));
   EXPECT_EQ(Must(CountOnce(worker_, trainer_)), 1);
   for (grpc::ClientContext& context : contexts) context.TryCancel();
   EXPECT_TRUE(Eventually([&] { return client_.Call(reflect).ok(); }));

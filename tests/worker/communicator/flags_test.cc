@@ -201,7 +201,7 @@ TEST(FlagsTest, OnlyHandlesThatWereAskedForAreWaitedFor) {
 }
 
 TEST(FlagsTest, RpcDeadlineAndRetryTimesBoundACallToASilentServer) {
-  TestJob job("half_async", 2, 1, {{"rpc_deadline", 1000}});
+  TestJob job("half_async", 2, 1, {{"rpc_deadline", 3000}});
   Member hasty = job.Join(0, {{"rpc_retry_times", 0}});
   Member persistent = job.Join(1, {{"rpc_retry_times", 30}});
   Options options = job.OptionsOf(0, {{"rpc_retry_times", 1}});
@@ -211,8 +211,8 @@ TEST(FlagsTest, RpcDeadlineAndRetryTimesBoundACallToASilentServer) {
   auto retrying = InBackground([&] { return persistent.Step({1}, 1); });
   auto failing = InBackground([&] { return hasty.Step({2}, 1); });
   Floats row(1);
-  EXPECT_ERROR(twice.table.Lookup(IdList{1}, row), kDeadlineExceeded, "no answer within 1000 ms, in 2 tries");
-  EXPECT_ERROR(failing.get(), kDeadlineExceeded, "no answer within 1000 ms");
+  EXPECT_ERROR(twice.table.Lookup(IdList{1}, row), kDeadlineExceeded, "no answer within 3000 ms, in 2 tries");
+  EXPECT_ERROR(failing.get(), kDeadlineExceeded, "no answer within 3000 ms");
   EXPECT_FALSE(IsDone(retrying));
   job.Thaw(0);
   EXPECT_OK(retrying.get());

@@ -173,7 +173,8 @@ TEST(LifeCycle, IdleRowsExpireWhileLookupsRefreshNothing) {
   site.Train(table, ids);
   float steps = 1;
   const IdList busy = {0, UINT64_MAX, uint64_t{1} << 32};
-  site.Train(table, {busy.back()});
+  // Some may have expired already, if the training took long.
+  ASSERT_OK(table.Assign(busy, Floats(busy.size() * 64, -steps)));
   EXPECT_TRUE(Eventually([&] {
     site.Train(table, busy);
     ++steps;
