@@ -131,11 +131,17 @@ def test_a_missing_library_comes_with_its_remedy(tmp_path):
     ignored = shutil.ignore_patterns("bin")
     package = shutil.copytree(Path(emberps.__file__).parent, tmp_path / "emberps", ignore=ignored)
     (module,) = package.glob("_native.*.so")
-    module.write_bytes(module.read_bytes().replace(b"libgrpc++.so", b"libabsent.so"))
+    module.write_bytes(module.read_bytes().replace(b"libxxhash.so", b"libabsent.so"))
     with start_script("import emberps", cwd=tmp_path, stderr=subprocess.PIPE) as process:
         message = process.communicate(timeout=PATIENCE_S)[1].splitlines()[-1]
     assert "libabsent.so" in message
     assert "apt-get install" in message
+
+
+def test_it_loads_no_shared_grpc_for_another_to_clash_with():
+    maps = run_script("import emberps; print(open('/proc/self/maps').read())")
+    assert "emberps/_native" in maps
+    assert "/libgrpc" not in maps
 
 
 @pytest.mark.parametrize("imports", ["emberps, torch, grpc", "grpc, torch, emberps"])

@@ -12,6 +12,15 @@ target_compile_definitions(emberps_python PRIVATE EMBERPS_VERSION="${PROJECT_VER
 target_compile_options(emberps_python PRIVATE -O1)
 # PyTorch and grpcio bring their own protobuf and gRPC, so the module exports its entry point alone.
 target_link_options(emberps_python PRIVATE LINKER:--exclude-libs,ALL)
+# The loader merges the template statics of two shared gRPCs, even of different versions, and conda's grpcio is one. So
+# the module takes gRPC in whole where there are archives of it.
+find_library(GRPC_ARCHIVE libgrpc.a HINTS ${grpc_LIBRARY_DIRS})
+if(GRPC_ARCHIVE)
+  cmake_path(GET GRPC_ARCHIVE PARENT_PATH folder)
+  target_link_options(emberps_python PRIVATE
+    LINKER:--whole-archive,${folder}/libgrpc++.a,${GRPC_ARCHIVE},--no-whole-archive,--as-needed)
+  target_link_libraries(emberps_python PRIVATE ${grpc_STATIC_LIBRARIES})
+endif()
 add_dependencies(emberps_python ps_server ps_ctl)
 
 # build/python holds the package as links to its source, for the tests.
