@@ -102,7 +102,8 @@ TEST_P(TrainQualityTest, HalfPrecisionInStorageOrOnTheWireCostsLittle) {
 TEST_P(TrainQualityTest, SmallServingCopiesCostLittle) {
   const TempDir checkpoints;
   const TestCluster cluster(2, {"--checkpoint_dir", checkpoints.path()});
-  const ProgramResult trained = Train(cluster, 1, WithFiles({"--epochs=3", "--batch_size=256"}));
+  // Sync repeats itself, so the tiny effect of fp16 cannot vanish by chance.
+  const ProgramResult trained = Train(cluster, 1, WithFiles({"--mode=sync", "--epochs=3", "--batch_size=256"}));
   for (const char* type : {"fp16", "int8"}) {
     ASSERT_EQ(
         RunProgram("ps_ctl", {"--servers", cluster.server_list(), "save", type, "--serving_copy", type}).exit_code, 0);
