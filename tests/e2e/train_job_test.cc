@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <bit>
 #include <random>
 
 #include "absl/strings/str_cat.h"
@@ -38,6 +39,19 @@ std::string RatingRows() {
   return text;
 }
 
+// Every one of the few ids is in half of the samples, and the label leans on the first three columns.
+std::string FrequentIdRows(int count) {
+  std::mt19937 random(count);
+  std::string text;
+  for (int i = 0; i < count; ++i) {
+    const unsigned bits = random();
+    absl::StrAppend(&text, static_cast<int>(random() % 8 < 1 + 2U * std::popcount(bits & 7)));
+    for (int column = 0; column < 16; ++column) absl::StrAppend(&text, ",", (bits >> column) & 1);
+    text += '\n';
+  }
+  return text;
+}
+
 class TrainJobTest : public testing::Test {
  protected:
   std::string TrainOn(const std::string& text) const { return "--train=" + folder_.Write("train.txt", text); }
@@ -67,6 +81,19 @@ TEST_F(TrainJobTest, DeepFmLearnsWhatPairsCannot) {
   const std::string train = TrainOn(ParityRows(10'000));
   EXPECT_GT(Figure(Train(cluster_, 2, {train, "--model=fm"}), "logloss"), 0.3);
   EXPECT_LT(Figure(Train(cluster_, 2, {train, "--model=deepfm"}), "logloss"), 0.2);
+}
+
+TEST_F(TrainJobTest, PushesThatLagCostAsyncNoQuality) {
+  const std::string train = TrainOn(FrequentIdRows(40'000));
+  // A merge is held back until it is full, however fast the servers are.
+  const EnvironmentChanges lag = {{"FLAGS_communicator_max_merge_var_num", "128"},
+                                  {"FLAGS_communicator_send_wait_times", "1000"}};
+  // With the larger batches nearly every step waits for its push. With the smaller, the waits thin out.
+  for (const char* batch_size : {"--batch_size=256", "--batch_size=64"}) {
+    const ProgramResult lagging = Train(cluster_, 2, {train, batch_size, "--epochs=3"}, /*threads=*/1, lag);
+    const ProgramResult prompt = Train(cluster_, 1, {train, batch_size, "--epochs=3", "--mode=sync"});
+    EXPECT_NEAR(Figure(lagging, "logloss"), Figure(prompt, "logloss"), 0.01) << lagging << prompt;
+  }
 }
 
 TEST_F(TrainJobTest, ASecondRunStartsAfreshAndSyncRepeatsItself) {

@@ -8,6 +8,7 @@
 
 #include "absl/time/clock.h"
 #include "common/status.h"
+#include "tools/ps_train/staleness.h"
 
 namespace emberps::train {
 namespace {
@@ -68,6 +69,9 @@ absl::Status Passes::OnEachThread(const std::function<absl::Status(int thread)>&
 absl::Status Passes::TrainShare(Trainer trainer, int epoch, Progress& progress) {
   EMBER_ASSIGN_OR_RETURN(const auto reader, task_.train->Read(ShareOf(trainer.index()), /*seed=*/epoch));
   const float weight = GradientWeight();
+  const bool async = worker_.mode() == "async";
+  StalenessLimit staleness(task_.survey.objective.loss, settings_.lr, worker_.world_size() * threads_);
+  const uint64_t earlier_samples = (epoch - 1) * task_.survey.samples;
   Model model(settings_.shape);
   Batch batch;
   Parameters parameters;
@@ -90,9 +94,12 @@ absl::Status Passes::TrainShare(Trainer trainer, int epoch, Progress& progress) 
 
     EMBER_RETURN_IF_ERROR(store_.Push(trainer, batch, weight, gradients));
     EMBER_RETURN_IF_ERROR(trainer.Step());
-    trained_ += batch.size();
     // Shares are equal, so this worker's progress stands for the job's.
-    if (trainer.index() == 0) progress.Update(trained_ * worker_.world_size(), absl::Now());
+    const uint64_t samples = (trained_ += batch.size()) * worker_.world_size();
+    if (async && staleness.AddStep(batch.occurrences(), batch.size(), earlier_samples + samples)) {
+      EMBER_RETURN_IF_ERROR(worker_.Flush());
+    }
+    if (trainer.index() == 0) progress.Update(samples, absl::Now());
   }
   return absl::OkStatus();
 }

@@ -229,5 +229,24 @@ TEST_P(ServerOptimizerTest, SgdTotalsAreExactUnderManyThreadsAndWorkers) {
   EXPECT_EQ(Stored(Must(members[0].worker.OpenDense("dense"))), Floats(kDenseSize, expected_dense));
 }
 
+TEST(AsyncTest, AThreadThatFlushesSeesItsOwnStepsWhileOthersGoOn) {
+  constexpr int kThreads = 4;
+  TestJob job("async", 1, 2, {{"cpu_num", kThreads}});
+  Member member = std::move(job.JoinAll().front());
+  std::vector<Trainer> handles = member.worker.Trainers();
+  EXPECT_OK(InParallel(kThreads, [&](int thread) -> absl::Status {
+    Trainer trainer = std::move(handles.at(thread));
+    const IdList own = {static_cast<uint64_t>(thread)};
+    for (int step = 1; step <= 60; ++step) {
+      EMBER_RETURN_IF_ERROR(trainer.Push(member.table, own, Floats{1}));
+      EMBER_RETURN_IF_ERROR(trainer.Step());
+      if (step % (thread + 1) != 0) continue;
+      EMBER_RETURN_IF_ERROR(member.worker.Flush());
+      EXPECT_THAT(member.Stored(own), ElementsAre(-step));
+    }
+    return absl::OkStatus();
+  }));
+}
+
 }  // namespace
 }  // namespace emberps
