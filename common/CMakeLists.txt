@@ -1,5 +1,5 @@
 emberps_layer(emberps_common
-  PUBLIC emberps_proto absl::flat_hash_map absl::flat_hash_set absl::status absl::statusor absl::strings
+  PUBLIC emberps_proto absl::cord absl::flat_hash_map absl::flat_hash_set absl::status absl::statusor absl::strings
          absl::str_format absl::time Threads::Threads
   PRIVATE PkgConfig::hwy PkgConfig::xxhash ZLIB::ZLIB)
 # Highway includes each of these again for every SIMD target.

@@ -28,9 +28,12 @@
 
 namespace emberps {
 
-// `status` with "context: " before its message.
+// `status` with "context: " before its message. It keeps its code and its payloads.
 inline absl::Status WithContext(const absl::Status& status, absl::string_view context) {
-  return status.ok() ? status : absl::Status(status.code(), absl::StrCat(context, ": ", status.message()));
+  if (status.ok()) return status;
+  absl::Status longer(status.code(), absl::StrCat(context, ": ", status.message()));
+  status.ForEachPayload([&](absl::string_view type, const absl::Cord& payload) { longer.SetPayload(type, payload); });
+  return longer;
 }
 
 }  // namespace emberps

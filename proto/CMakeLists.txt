@@ -21,6 +21,7 @@ function(emberps_proto name)
   target_sources(emberps_proto PRIVATE ${outputs})
 endfunction()
 
+emberps_proto(refusal)
 emberps_proto(value_type)
 emberps_proto(table value_type.proto)
 emberps_proto(config table.proto)
