@@ -1,8 +1,6 @@
-add_subdirectory(storage)
-add_subdirectory(table)
-add_subdirectory(job)
-add_subdirectory(node)
-add_subdirectory(service)
+foreach(layer storage table job log database checkpoint serving replication service)
+  add_subdirectory(${layer})
+endforeach()
 
 add_executable(ps_server main.cc)
 target_link_libraries(ps_server PRIVATE emberps_service)

@@ -12,7 +12,7 @@
 #include "server/service/heap_trimmer.h"
 #include "server/service/server.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 void TuneProcess() {
@@ -58,6 +58,6 @@ absl::Status Run(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace emberps
+}  // namespace emberps::server
 
-int main(int argc, char** argv) { return emberps::ExitCode("ps_server", emberps::Run(argc, argv)); }
+int main(int argc, char** argv) { return emberps::ExitCode("ps_server", emberps::server::Run(argc, argv)); }

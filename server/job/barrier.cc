@@ -2,9 +2,8 @@
 
 #include "common/limits.h"
 #include "common/status.h"
-#include "common/text.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 void SumInRankOrder(const JobState& job, v1::BarrierResult& result) {
@@ -26,36 +25,41 @@ void SumInRankOrder(const JobState& job, v1::BarrierResult& result) {
 
 }  // namespace
 
-absl::Status ArriveAtBarrier(JobState& job, const v1::GatherRequest& request, Deadline deadline) {
+absl::StatusOr<Decision> DecideBarrier(const JobState& job, const v1::GatherRequest& request, v1::GatherReply& reply) {
   if (static_cast<size_t>(request.values_size()) > kMaxSumValues) {
     return absl::InvalidArgumentError(absl::StrCat("a sum takes at most ", kMaxSumValues, " values"));
   }
-  v1::StoredMember member = *job.member(request.member().rank());
-  if (member.round() >= request.round() || job.stored().barrier().round() >= request.round()) return absl::OkStatus();
-  member.set_round(request.round());
-  *member.mutable_values() = request.values();
-  return job.CommitMember(request.member().rank(), member, deadline);
-}
+  reply.Clear();
+  const uint64_t round = request.round();
+  if (job.stored().barrier().round() > round) {
+    return absl::AbortedError("the other workers have gone on past this barrier while this one was silent");
+  }
+  if (job.stored().barrier().round() == round) {
+    *reply.mutable_result() = job.stored().barrier();
+    reply.set_step(job.step());
+    return Done();
+  }
+  if (v1::StoredMember caller = *job.member(request.member().rank()); caller.round() < round) {
+    caller.set_round(round);
+    *caller.mutable_values() = request.values();
+    return JobState::SetMember(request.member().rank(), caller);
+  }
 
-absl::StatusOr<std::vector<uint32_t>> TryCompleteBarrier(JobState& job, uint64_t round, Deadline deadline) {
-  std::vector<uint32_t> missing;
   std::vector<uint32_t> lapsed;
-  if (job.stored().barrier().round() >= round) return missing;
   for (uint32_t rank = 0; rank < job.world_size(); ++rank) {
     const v1::StoredMember* member = job.member(rank);
     if (member != nullptr && (member->left() || member->round() >= round)) continue;
-    (member != nullptr && job.IsGivenUp(*member) ? lapsed : missing).push_back(rank);
+    member != nullptr&& job.IsGivenUp(*member) ? lapsed.push_back(rank) : reply.add_waiting_for(rank);
   }
-  if (!lapsed.empty() && job.is_sync()) return job.FailForLapsed("a barrier", lapsed, deadline);
-  if (!missing.empty()) return missing;
+  if (!lapsed.empty() && job.is_sync()) return job.FailForLapsed("a barrier", lapsed);
+  if (!reply.waiting_for().empty()) return job.WaitForOthers();
 
-  v1::Record record;
-  v1::BarrierResult& result = *record.mutable_job()->mutable_barrier();
+  v1::StoredJob change;
+  v1::BarrierResult& result = *change.mutable_barrier();
   result.set_round(round);
   result.mutable_lapsed()->Add(lapsed.begin(), lapsed.end());
   SumInRankOrder(job, result);
-  EMBER_RETURN_IF_ERROR(job.Commit(record, deadline));
-  return missing;
+  return change;
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

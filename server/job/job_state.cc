@@ -1,23 +1,34 @@
 #include "server/job/job_state.h"
 
-#include <glog/logging.h>
-
-#include "common/status.h"
+#include "absl/strings/str_cat.h"
 #include "common/text.h"
-#include "server/table/job_change.h"
 
-namespace emberps {
+namespace emberps::server {
 
-JobState::JobState(Database& database, Leases& leases, v1::StoredJob stored)
-    : database_(database), leases_(leases), stored_(std::move(stored)), position_(database.ledger().position()) {
-  for (const auto& [rank, member] : stored_.members()) leases_.Add(member.client());
+std::string JobTitle(const std::string& name) { return name.empty() ? "the job" : "job " + Quoted(name); }
+
+bool JobState::IsDuplicate(const v1::StoredJob& change) const {
+  if (!change.has_progress() || change.has_definition()) return false;
+  if (!change.progress().has_partial()) return change.progress().step() <= step();
+  const v1::JobProgress::PartialStep& part = change.progress().partial();
+  const v1::JobProgress::PartialStep& done = stored_.progress().partial();
+  return part.step() <= step() ||
+         (part.step() == done.step() && std::pair(part.table(), part.id()) <= std::pair(done.table(), done.id()));
 }
 
-JobState::~JobState() {
-  for (const auto& [rank, member] : stored_.members()) leases_.Remove(member.client());
+void JobState::Apply(const v1::StoredJob& change) {
+  const bool afresh = change.has_definition() || change.ended();
+  for (const auto& [rank, listed] : afresh ? stored_.members() : change.members()) {
+    if (const v1::StoredMember* old = member(rank)) leases_.Remove(old->client());
+  }
+  // Only a living worker brings about a change to its own entry.
+  for (const auto& [rank, listed] : change.members()) leases_.Add(listed.client());
+  if (afresh) stored_ = change;
+  if (change.has_progress()) *stored_.mutable_progress() = change.progress();
+  if (change.has_barrier()) *stored_.mutable_barrier() = change.barrier();
+  for (const auto& [rank, listed] : change.members()) (*stored_.mutable_members())[rank] = listed;
+  if (!change.failure().empty()) stored_.set_failure(change.failure());
 }
-
-std::string JobState::title() const { return stored_.name().empty() ? "the job" : "job " + Quoted(stored_.name()); }
 
 const v1::StoredMember* JobState::member(uint32_t rank) const {
   const auto found = stored_.members().find(rank);
@@ -27,8 +38,6 @@ const v1::StoredMember* JobState::member(uint32_t rank) const {
 bool JobState::HeardSince(const v1::StoredMember& member, Leases::Time since) const {
   return leases_.HeardSince(member.client(), since);
 }
-
-bool JobState::HasLapsed(const v1::StoredMember& member) const { return !HeardSince(member, now() - lease()); }
 
 bool JobState::IsGivenUp(const v1::StoredMember& member) const {
   if (HeardSince(member, now() - three_heartbeats())) return false;
@@ -57,50 +66,23 @@ absl::Status JobState::CheckMember(const v1::MemberRef& ref) const {
   return stored_.failure().empty() ? absl::OkStatus() : absl::AbortedError(stored_.failure());
 }
 
-absl::Status JobState::Commit(v1::Record& record, Deadline deadline) {
-  v1::StoredJob& change = *record.mutable_job();
-  change.set_name(stored_.name());
-  EMBER_ASSIGN_OR_RETURN(const v1::WriteReply committed, database_.Commit(record, deadline));
-  position_ = committed.position();
-  const bool afresh = change.has_definition() || change.ended();
-  for (const auto& [rank, listed] : afresh ? stored_.members() : change.members()) {
-    if (const v1::StoredMember* old = member(rank)) leases_.Remove(old->client());
-  }
-  // Only a living worker brings about a change to its own entry.
-  for (const auto& [rank, listed] : change.members()) leases_.Add(listed.client());
-  if (change.ended()) {
-    stored_.Clear();
-    stored_.set_name(change.name());
-  } else {
-    ApplyJobChange(change, stored_);
-  }
-  changed.notify_all();
-  return absl::OkStatus();
+Decision JobState::FailForLapsed(const std::string& what, const std::vector<uint32_t>& ranks) const {
+  v1::StoredJob change;
+  change.set_failure(
+      absl::StrCat(what, " failed: nothing was heard from ", RankList(ranks), " for ", lease().count(), " ms"));
+  return change;
 }
 
-absl::Status JobState::CommitMember(uint32_t rank, const v1::StoredMember& member, Deadline deadline) {
-  v1::Record record;
-  (*record.mutable_job()->mutable_members())[rank] = member;
-  return Commit(record, deadline);
+Decision JobState::SetMember(uint32_t rank, const v1::StoredMember& member) {
+  v1::StoredJob change;
+  (*change.mutable_members())[rank] = member;
+  return change;
 }
 
-absl::Status JobState::Fail(const std::string& reason, Deadline deadline) {
-  v1::Record record;
-  record.mutable_job()->set_failure(reason);
-  EMBER_RETURN_IF_ERROR(Commit(record, deadline));
-  LOG(WARNING) << title() << " has failed: " << reason;
-  return absl::AbortedError(reason);
+Decision JobState::End() {
+  v1::StoredJob change;
+  change.set_ended(true);
+  return change;
 }
 
-absl::Status JobState::FailForLapsed(const std::string& what, const std::vector<uint32_t>& ranks, Deadline deadline) {
-  return Fail(absl::StrCat(what, " failed: nothing was heard from ", RankList(ranks), " for ", lease().count(), " ms"),
-              deadline);
-}
-
-absl::Status JobState::End(Deadline deadline) {
-  v1::Record record;
-  record.mutable_job()->set_ended(true);
-  return Commit(record, deadline);
-}
-
-}  // namespace emberps
+}  // namespace emberps::server

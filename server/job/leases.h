@@ -1,27 +1,26 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
-#include "common/background_task.h"
 #include "common/deadline.h"
 
-namespace emberps {
+namespace emberps::server {
 
-// When each worker was last heard from. It has its own lock, so that a heartbeat never waits for a step. Thread-safe.
+// When each worker was last heard from. Time passes only in Tick. Not thread-safe.
 class Leases {
  public:
-  // How long the server has been running. The time that it spends frozen does not count, since it hears nobody then.
+  // How long the server has been ticking. The time that it spends frozen does not count, since it hears nobody then.
   using Time = Clock::duration;
+  // A running server ticks at least this often.
+  static constexpr Milliseconds kTickPeriod{100};
 
-  Leases();
+  void Tick(Clock::time_point now);
+  Time now() const { return now_; }
 
-  Time Now() const;
-
-  void Add(uint64_t client);
-  void Remove(uint64_t client);
+  void Add(uint64_t client) { leases_[client] = {.heard = now_}; }
+  void Remove(uint64_t client) { leases_.erase(client); }
   // Ignores a client that was not added.
   void Renew(uint64_t client);
 
@@ -35,14 +34,9 @@ class Leases {
     std::optional<Time> missed;
   };
 
-  // Hold the lock.
-  Time TimeAt(Clock::time_point now) const;
-
-  mutable std::mutex mutex_;
   absl::flat_hash_map<uint64_t, Lease> leases_;
-  Clock::time_point last_tick_ = Clock::now();
-  Time time_at_last_tick_{};
-  BackgroundTask ticker_;
+  std::optional<Clock::time_point> last_tick_;
+  Time now_{};
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -8,34 +8,19 @@
 #include "common/text.h"
 #include "common/transport.h"
 
-namespace emberps {
+namespace emberps::server {
 
-absl::StatusOr<bool> Membership::Join(const v1::JoinRequest& request, std::unique_lock<std::mutex>& lock,
-                                      Deadline deadline) {
+absl::StatusOr<Decision> Membership::Join(const v1::JoinRequest& request) {
   const v1::MemberRef& ref = request.member();
-  while (true) {
-    const v1::StoredMember* holder = job_.member(ref.rank());
-    if (holder != nullptr && holder->client() == ref.client()) return false;
-    absl::Status joined;
-    if (ref.run() != 0) {
-      joined = ref.run() == job_.stored().definition().run() ? Seat(ref, deadline) : BeginRun(request, deadline);
-    } else if (!job_.exists()) {
-      joined = BeginRun(request, deadline);
-    } else if (!Clashes(request)) {
-      joined = Seat(ref, deadline);
-    } else if (const std::optional<std::vector<uint32_t>> living = Survey(ref.client())) {
-      claims_.erase(ref.client());
-      joined = living->empty() ? BeginRun(request, deadline) : Contest(request, *living, deadline);
-    } else if (Clock::now() < deadline) {
-      // Heartbeats do not take the job's lock, so they wake nobody.
-      job_.changed.wait_until(lock, std::min(deadline, Clock::now() + HeartbeatPeriod(job_.lease()) / 4));
-      continue;
-    } else {
-      return absl::UnavailableError(absl::StrCat("finding out whether the earlier workers of ", job_.title(), " live"));
-    }
-    EMBER_RETURN_IF_ERROR(joined);
-    return true;
-  }
+  const v1::StoredMember* holder = job_.member(ref.rank());
+  if (holder != nullptr && holder->client() == ref.client()) return Done();
+  if (ref.run() != 0) return ref.run() == job_.stored().definition().run() ? AddMember(ref) : BeginRun(request);
+  if (!job_.exists()) return BeginRun(request);
+  if (!Clashes(request)) return AddMember(ref);
+  const std::optional<std::vector<uint32_t>> living = RanksHeardSinceClaim(ref.client());
+  if (!living) return Wait{HeartbeatPeriod(job_.lease()) / 4};
+  claims_.erase(ref.client());
+  return living->empty() ? BeginRun(request) : TakeOverRank(request, *living);
 }
 
 bool Membership::HasSameShape(const v1::JoinRequest& request) const {
@@ -51,7 +36,7 @@ bool Membership::Clashes(const v1::JoinRequest& request) const {
          !job_.stored().failure().empty();
 }
 
-std::optional<std::vector<uint32_t>> Membership::Survey(uint64_t claimant) {
+std::optional<std::vector<uint32_t>> Membership::RanksHeardSinceClaim(uint64_t claimant) {
   const Leases::Time now = job_.now();
   if (claims_.size() > kMaxWorkers) claims_.clear();
   const Leases::Time claimed = claims_.try_emplace(claimant, now).first->second;
@@ -66,8 +51,8 @@ std::optional<std::vector<uint32_t>> Membership::Survey(uint64_t claimant) {
   return living;
 }
 
-absl::Status Membership::Contest(const v1::JoinRequest& request, const std::vector<uint32_t>& living,
-                                 Deadline deadline) {
+absl::StatusOr<Decision> Membership::TakeOverRank(const v1::JoinRequest& request,
+                                                  const std::vector<uint32_t>& living) const {
   const uint32_t rank = request.member().rank();
   const v1::StoredMember* holder = job_.member(rank);
   // A worker that has finished and comes again belongs to the next job.
@@ -82,19 +67,19 @@ absl::Status Membership::Contest(const v1::JoinRequest& request, const std::vect
   if (std::ranges::binary_search(living, rank)) {
     return absl::AlreadyExistsError(absl::StrCat("rank ", rank, " of ", job_.title(), " is held by a living worker"));
   }
-  return Seat(request.member(), deadline);
+  return AddMember(request.member());
 }
 
-absl::Status Membership::BeginRun(const v1::JoinRequest& request, Deadline deadline) {
+Decision Membership::BeginRun(const v1::JoinRequest& request) const {
   const v1::MemberRef& ref = request.member();
-  v1::Record record;
-  v1::JobDefinition& definition = *record.mutable_job()->mutable_definition();
+  v1::StoredJob change;
+  v1::JobDefinition& definition = *change.mutable_definition();
   definition.set_run(ref.run() != 0 ? ref.run() : RandomId());
   definition.set_owner(ref.run() != 0 ? request.owner() : definition.run());
   definition.set_mode(request.mode());
   definition.set_world_size(request.world_size());
   definition.set_lease_ms(request.lease_ms());
-  auto& members = *record.mutable_job()->mutable_members();
+  auto& members = *change.mutable_members();
   // A named job that did not finish is still the same job: it owns its tables, and its finished workers stay finished.
   if (ref.run() == 0 && !job_.stored().name().empty() && job_.exists() && HasSameShape(request)) {
     definition.set_owner(job_.stored().definition().owner());
@@ -104,25 +89,25 @@ absl::Status Membership::BeginRun(const v1::JoinRequest& request, Deadline deadl
   }
   members[ref.rank()].set_client(ref.client());
   members[ref.rank()].set_left(false);
-  return job_.Commit(record, deadline);
+  return change;
 }
 
-absl::Status Membership::Seat(const v1::MemberRef& ref, Deadline deadline) {
+absl::StatusOr<Decision> Membership::AddMember(const v1::MemberRef& ref) const {
   if (ref.rank() >= job_.world_size()) return absl::InvalidArgumentError("the job has no such rank");
   v1::StoredMember member;
   member.set_client(ref.client());
   member.set_restarted(job_.member(ref.rank()) != nullptr);
-  return job_.CommitMember(ref.rank(), member, deadline);
+  return JobState::SetMember(ref.rank(), member);
 }
 
-absl::Status Membership::Leave(const v1::MemberRef& ref, Deadline deadline) {
+Decision Membership::Leave(const v1::MemberRef& ref) const {
   const v1::StoredMember* holder = job_.member(ref.rank());
-  if (holder == nullptr || holder->client() != ref.client() || holder->left()) return absl::OkStatus();
+  if (holder == nullptr || holder->client() != ref.client() || holder->left()) return Done();
   const auto left = std::ranges::count_if(job_.stored().members(), [](auto& entry) { return entry.second.left(); });
-  if (left + 1 == job_.world_size()) return job_.End(deadline);
+  if (left + 1 == job_.world_size()) return JobState::End();
   v1::StoredMember member = *holder;
   member.set_left(true);
-  return job_.CommitMember(ref.rank(), member, deadline);
+  return JobState::SetMember(ref.rank(), member);
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

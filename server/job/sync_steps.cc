@@ -2,12 +2,11 @@
 
 #include "common/limits.h"
 #include "common/status.h"
-#include "server/job/step_gradients.h"
 
-namespace emberps {
+namespace emberps::server {
 
 absl::Status SyncSteps::Receive(v1::ShareRequest& request) {
-  if (request.num_parts() == 0 || request.step() <= job_.stored().progress().step()) return absl::OkStatus();
+  if (request.num_parts() == 0 || request.step() <= job_.step()) return absl::OkStatus();
   if (request.part() >= request.num_parts()) return absl::InvalidArgumentError("a share has no such part");
   size_t bytes = request.SpaceUsedLong();
   const size_t part_bytes = bytes;
@@ -16,7 +15,7 @@ absl::Status SyncSteps::Receive(v1::ShareRequest& request) {
   Share& share = shares_[request.member().rank()];
   if (share.step > request.step()) return absl::OkStatus();
   if (share.step < request.step() || share.num_parts != request.num_parts()) {
-    share = {.run = request.member().run(), .step = request.step(), .num_parts = request.num_parts()};
+    share = {.step = request.step(), .num_parts = request.num_parts()};
   }
   if (share.parts.contains(request.part())) return absl::OkStatus();
   if (bytes > kMaxStepBytes) {
@@ -24,9 +23,10 @@ absl::Status SyncSteps::Receive(v1::ShareRequest& request) {
         absl::StrCat("the shares of one step may take at most ", kMaxStepBytes >> 20, " MB on a server"));
   }
   share.bytes += part_bytes;
-  v1::ShareRequest& kept = share.parts[request.part()];
-  kept.set_sits_out(request.sits_out());
-  kept.mutable_blocks()->Swap(request.mutable_blocks());
+  auto kept = std::make_shared<v1::ShareRequest>();
+  kept->set_sits_out(request.sits_out());
+  kept->mutable_blocks()->Swap(request.mutable_blocks());
+  share.parts[request.part()] = std::move(kept);
   return absl::OkStatus();
 }
 
@@ -38,7 +38,7 @@ bool SyncSteps::HasWholeShare(uint32_t rank, uint64_t step) const {
 std::vector<uint32_t> SyncSteps::AwaitedRanks() const {
   std::vector<uint32_t> ranks;
   for (uint32_t rank = 0; rank < job_.world_size() && !shares_.empty(); ++rank) {
-    if (IsAwaited(rank, job_.stored().progress().step() + 1)) ranks.push_back(rank);
+    if (IsAwaited(rank, job_.step() + 1)) ranks.push_back(rank);
   }
   return ranks;
 }
@@ -51,58 +51,41 @@ bool SyncSteps::IsAwaited(uint32_t rank, uint64_t step) const {
   return !ahead && !HasWholeShare(rank, step);
 }
 
-void SyncSteps::Discard(uint32_t rank) {
-  std::erase_if(shares_, [&](const auto& entry) {
-    return entry.first == rank || entry.second.run != job_.stored().definition().run();
-  });
+void SyncSteps::DiscardOutdated(const v1::StoredJob& change) {
+  if (change.has_definition()) shares_.clear();
+  for (const auto& [rank, listed] : change.members()) {
+    if (job_.member(rank) == nullptr || job_.member(rank)->client() != listed.client()) shares_.erase(rank);
+  }
+  std::erase_if(shares_, [&](const auto& entry) { return entry.second.step <= change.progress().step(); });
 }
 
-absl::StatusOr<std::vector<uint32_t>> SyncSteps::TryComplete(uint64_t step, Deadline deadline) {
-  std::vector<uint32_t> missing;
+void SyncSteps::DiscardIfDead() {
+  if (!shares_.empty() && job_.LiveRanks().empty()) shares_.clear();
+}
+
+Decision SyncSteps::Decide(const v1::ShareRequest& request, bool held, v1::ShareReply& reply) const {
+  const uint64_t step = request.step();
+  reply.Clear();
+  if (step <= job_.step() || !HasWholeShare(request.member().rank(), step)) {
+    reply.set_state(step <= job_.step() ? v1::ShareReply::APPLIED : v1::ShareReply::INCOMPLETE);
+    return Done();
+  }
+  reply.set_state(v1::ShareReply::WAITING);
   std::vector<uint32_t> lapsed;
-  if (job_.stored().progress().step() >= step) return missing;
   for (uint32_t rank = 0; rank < job_.world_size(); ++rank) {
     if (!IsAwaited(rank, step)) continue;
     const v1::StoredMember* member = job_.member(rank);
-    (member != nullptr && job_.IsGivenUp(*member) ? lapsed : missing).push_back(rank);
+    member != nullptr&& job_.IsGivenUp(*member) ? lapsed.push_back(rank) : reply.add_waiting_for(rank);
   }
-  const std::string what = absl::StrCat("step ", step);
-  if (!lapsed.empty()) return job_.FailForLapsed(what, lapsed, deadline);
-  if (!missing.empty()) return missing;
+  if (!lapsed.empty()) return job_.FailForLapsed(absl::StrCat("step ", step), lapsed);
+  if (held || !reply.waiting_for().empty()) return job_.WaitForOthers();
 
-  const absl::Status applied = Apply(step, deadline);
-  if (absl::IsUnavailable(applied)) return applied;
-  if (!applied.ok()) return job_.Fail(absl::StrCat(what, " failed: ", applied.message()), deadline);
-  std::erase_if(shares_, [&](const auto& entry) { return entry.second.step <= step; });
-  return missing;
-}
-
-absl::Status SyncSteps::Apply(uint64_t step, Deadline deadline) {
-  StepGradients gradients;
-  v1::JobProgress done;
-  done.set_step(step);
+  ReadyStep ready{step, job_.stored().progress()};
   for (const auto& [rank, share] : shares_) {
-    if (!HasWholeShare(rank, step) || share.parts.begin()->second.sits_out()) continue;
-    gradients.BeginShare();
-    done.add_counted_ranks(rank);
-    for (const auto& [number, part] : share.parts) {
-      EMBER_RETURN_IF_ERROR(gradients.Add(job_.database().ledger(), part));
-    }
+    if (!HasWholeShare(rank, step) || share.parts.begin()->second->sits_out()) continue;
+    for (const auto& [number, part] : share.parts) ready.shares[rank].push_back(part);
   }
-  const v1::JobProgress before = job_.stored().progress();
-  const auto commit = [&](v1::RowChange& change, const v1::JobProgress::PartialStep* last_row) {
-    v1::Record record;
-    record.mutable_request()->mutable_rows()->Swap(&change);
-    v1::JobProgress& progress = *record.mutable_job()->mutable_progress();
-    progress = last_row == nullptr ? done : before;
-    if (last_row != nullptr) {
-      *progress.mutable_partial() = *last_row;
-      progress.mutable_partial()->set_step(step);
-    }
-    return job_.Commit(record, deadline);
-  };
-  return gradients.Emit(job_.database().max_write_bytes(),
-                        before.partial().step() == step ? &before.partial() : nullptr, commit);
+  return ready;
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -6,43 +6,40 @@
 #include "absl/status/statusor.h"
 #include "server/job/job_state.h"
 
-namespace emberps {
+namespace emberps::server {
 
-// The shares of a sync job's next step. They live in memory alone: after a restart the workers send them again. Hold
-// the job's lock for every call.
+// The shares of a sync job's next step. They live in memory alone: after a restart the workers send them again. Not
+// thread-safe.
 class SyncSteps {
  public:
-  explicit SyncSteps(JobState& job) : job_(job) {}
+  explicit SyncSteps(const JobState& job) : job_(job) {}
 
   // Keeps a checked part of a member's share, unless its step is done. It takes the request's blocks.
   absl::Status Receive(v1::ShareRequest& request);
+  // Decides on a member's call for a step. A step that is `held` for a save waits even if it has every share.
+  Decision Decide(const v1::ShareRequest& request, bool held, v1::ShareReply& reply) const;
   // The ranks that the next step waits for, if any share of it has come.
   std::vector<uint32_t> AwaitedRanks() const;
-  bool HasWholeShare(uint32_t rank, uint64_t step) const;
-  bool has_shares() const { return !shares_.empty(); }
 
-  // Forgets the share of a worker that has been replaced, and every share of an earlier run.
-  void Discard(uint32_t rank);
-  void DiscardAll() { shares_.clear(); }
-
-  // Applies `step` if every worker that takes part has sent its share, and otherwise returns the ranks that have not.
-  absl::StatusOr<std::vector<uint32_t>> TryComplete(uint64_t step, Deadline deadline);
+  // Call it before the job applies `change`. It forgets the shares of a finished step, run or worker.
+  void DiscardOutdated(const v1::StoredJob& change);
+  // Frees the gradients of a job that died in mid-step. A worker that does return sends its share again.
+  void DiscardIfDead();
 
  private:
   struct Share {
-    uint64_t run = 0;
     uint64_t step = 0;
     uint32_t num_parts = 0;
     size_t bytes = 0;
-    std::map<uint32_t, v1::ShareRequest> parts;
+    std::map<uint32_t, std::shared_ptr<const v1::ShareRequest>> parts;
   };
 
+  bool HasWholeShare(uint32_t rank, uint64_t step) const;
   bool IsAwaited(uint32_t rank, uint64_t step) const;
-  absl::Status Apply(uint64_t step, Deadline deadline);
 
-  JobState& job_;
+  const JobState& job_;
   // By rank, which is the order of the sum.
   std::map<uint32_t, Share> shares_;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

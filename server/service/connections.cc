@@ -14,7 +14,7 @@
 #include "common/file_descriptor.h"
 #include "common/service_limits.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 // Longer than a handler waits, so that a worker at a barrier does not count as silent.
@@ -43,7 +43,7 @@ Connections::Connections() {
 }
 
 bool Connections::Admit(int socket) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   sockets_.erase(socket);
   if (sockets_.size() >= counts_.limit && Clock::now() >= next_sweep_) {
     ForgetClosed();
@@ -59,7 +59,7 @@ bool Connections::Admit(int socket) {
 }
 
 Connections::Counts Connections::counts() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ForgetClosed();
   counts_.open = sockets_.size();
   return counts_;
@@ -89,4 +89,4 @@ void Connections::EvictSilent() {
   }
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -3,12 +3,11 @@
 #include <sys/types.h>
 
 #include <cstdint>
-#include <mutex>
 
 #include "absl/container/flat_hash_map.h"
-#include "common/deadline.h"
+#include "common/mutex.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // Keeps the number of a server's connections within the limit. gRPC owns the sockets and closes them without a word,
 // so each is remembered by its descriptor and its inode. Thread-safe.
@@ -30,14 +29,14 @@ class Connections {
   Counts counts();
 
  private:
-  void ForgetClosed();
-  void EvictSilent();
+  void ForgetClosed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EvictSilent() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::mutex mutex_;
-  absl::flat_hash_map<int, ino_t> sockets_;
-  Counts counts_;
-  Deadline next_sweep_;
-  Deadline next_warning_;
+  Mutex mutex_;
+  absl::flat_hash_map<int, ino_t> sockets_ ABSL_GUARDED_BY(mutex_);
+  Counts counts_ ABSL_GUARDED_BY(mutex_);
+  Deadline next_sweep_ ABSL_GUARDED_BY(mutex_);
+  Deadline next_warning_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // Both families keep the port in the same place.
 int Endpoint::port() const { return ntohs(reinterpret_cast<const sockaddr_in&>(address).sin_port); }
@@ -59,4 +59,4 @@ absl::Status CannotListen(const Address& address, absl::string_view cause) {
   return absl::UnavailableError(absl::StrCat("cannot listen on ", address.host, ":", address.port, ": ", cause));
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

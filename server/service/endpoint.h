@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "config/access_options.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // An IPv4 or IPv6 address and a port.
 struct Endpoint {
@@ -28,4 +28,4 @@ absl::StatusOr<std::vector<Endpoint>> ResolveForListening(const Address& address
 
 absl::Status CannotListen(const Address& address, absl::string_view cause);
 
-}  // namespace emberps
+}  // namespace emberps::server

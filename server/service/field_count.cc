@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/service_limits.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 using google::protobuf::Descriptor;
@@ -50,4 +50,4 @@ absl::StatusOr<size_t> CountFields(google::protobuf::io::ZeroCopyInputStream& in
   return fields;
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

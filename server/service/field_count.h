@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // How many values parsing `input` as a message of `type` would make, at all depths, without allocating any. A packed
 // array counts as one for every 16 bytes. Fails if the input is malformed, or holds more than kMaxRequestFields.
@@ -15,4 +15,4 @@ absl::StatusOr<size_t> CountFields(google::protobuf::io::ZeroCopyInputStream& in
 // Of memory, for each of them, beyond its size on the wire.
 inline constexpr size_t kBytesPerField = 128;
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -14,7 +14,7 @@
 #include "common/transport.h"
 #include "server/service/field_count.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 using google::protobuf::Message;
@@ -26,7 +26,7 @@ constexpr size_t kFreeBytes = size_t{16} << 10;
 // A reply, which gRPC keeps until it is sent, and with it the memory that it counts as.
 struct Answer {
   mutable grpc::ByteBuffer bytes;
-  Pool::Loan memory;
+  Pool::Permit memory;
 };
 
 grpc::Status Converted(const absl::Status& status, grpc::ServerContext& context) {
@@ -50,19 +50,19 @@ absl::Status Deserialize(grpc::ByteBuffer& bytes, Message& request) {
 }
 
 }  // namespace
-}  // namespace emberps
+}  // namespace emberps::server
 
 template <>
-class grpc::SerializationTraits<emberps::Answer> {
+class grpc::SerializationTraits<emberps::server::Answer> {
  public:
-  static Status Serialize(const emberps::Answer& answer, ByteBuffer* buffer, bool* own_buffer) {
+  static Status Serialize(const emberps::server::Answer& answer, ByteBuffer* buffer, bool* own_buffer) {
     buffer->Swap(&answer.bytes);
     *own_buffer = true;
     return Status::OK;
   }
 };
 
-namespace emberps {
+namespace emberps::server {
 
 Deadline Call::WaitDeadline() const {
   constexpr Milliseconds kLongestWait(2000);
@@ -157,8 +157,8 @@ void Gate::AddUnary(const char* path, Rules rules, Unary handler) {
         const Clock::time_point start = Clock::now();
         const size_t received = request->Length();
         Call call(*context, RightsOf(*context), in_flight_, answer->memory);
-        Pool::Loan place;
-        absl::Status status = Admit(call, rules, received, place);
+        Pool::Permit permit;
+        absl::Status status = Admit(call, rules, received, permit);
         // gRPC makes the buffer for this handler alone, and parsing frees it.
         if (status.ok()) status = handler(call, *const_cast<grpc::ByteBuffer*>(request), answer->bytes);
         if (!status.ok()) answer->bytes.Clear();
@@ -171,22 +171,22 @@ void Gate::AddStream(const char* path, std::function<absl::Status(Stream&)> hand
   methods_->Add<Methods::StreamHandler>(
       path, Methods::Type::BIDI_STREAMING,
       [this, handler = std::move(handler)](Methods*, grpc::ServerContext* context, Stream::Bytes* bytes) {
-        Pool::Loan place;
+        Pool::Permit permit;
         Stream stream(*context, *bytes);
-        return Converted(place.GrowTo(in_flight_.streams, 1)
+        return Converted(permit.GrowTo(in_flight_.streams, 1)
                              ? handler(stream)
                              : absl::UnavailableError(absl::StrCat("it is busy: ", kMaxStreams, " streams are open")),
                          *context);
       });
 }
 
-absl::Status Gate::Admit(const Call& call, const Rules& rules, size_t request_bytes, Pool::Loan& place) {
+absl::Status Gate::Admit(const Call& call, const Rules& rules, size_t request_bytes, Pool::Permit& permit) {
   EMBER_RETURN_IF_ERROR(call.Require(rules.rights));
   if (!rules.bulky) EMBER_RETURN_IF_ERROR(CheckPlain(request_bytes));
-  if (rules.places == nullptr) return absl::OkStatus();
-  Pool& places = in_flight_.*rules.places;
-  if (place.GrowTo(places, 1)) return absl::OkStatus();
-  return absl::UnavailableError(absl::StrCat("it is busy: ", places.capacity(), " such requests are in flight"));
+  if (rules.permits == nullptr) return absl::OkStatus();
+  Pool& pool = in_flight_.*rules.permits;
+  if (permit.GrowTo(pool, 1)) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat("it is busy: ", pool.capacity(), " such requests are in flight"));
 }
 
 Rights Gate::RightsOf(const grpc::ServerContext& context) const {
@@ -199,4 +199,4 @@ Rights Gate::RightsOf(const grpc::ServerContext& context) const {
   return IsToken(given, read_token_) ? Rights::kRead : Rights::kNone;
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

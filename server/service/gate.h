@@ -20,7 +20,7 @@ template <class W, class R>
 class ServerReaderWriter;
 }  // namespace grpc
 
-namespace emberps {
+namespace emberps::server {
 
 // Each includes those before it.
 enum class Rights { kNone, kRead, kFull };
@@ -28,7 +28,7 @@ enum class Rights { kNone, kRead, kFull };
 // What a handler knows of its call.
 class Call {
  public:
-  Call(grpc::ServerContext& context, Rights rights, InFlight& in_flight, Pool::Loan& memory)
+  Call(grpc::ServerContext& context, Rights rights, InFlight& in_flight, Pool::Permit& memory)
       : context_(context), rights_(rights), in_flight_(in_flight), memory_(memory) {}
 
   // A handler waits briefly, then says what it is waiting for, and the client asks again. So the client can report the
@@ -52,7 +52,7 @@ class Call {
   grpc::ServerContext& context_;
   const Rights rights_;
   InFlight& in_flight_;
-  Pool::Loan& memory_;
+  Pool::Permit& memory_;
   size_t reserved_ = 0;
 };
 
@@ -81,8 +81,9 @@ class Gate {
     Rights rights;
     // Whether the request may be larger than kMaxPlainRequestBytes.
     bool bulky = false;
-    // Where it takes a place while it runs. Calls that wait for other workers, or keep a lease alive, take none.
-    Pool InFlight::*places = &InFlight::requests;
+    // The pool from which a call takes a permit while it runs. Calls that wait for other workers, or keep a lease
+    // alive, take none.
+    Pool InFlight::*permits = &InFlight::requests;
   };
 
   explicit Gate(const AccessOptions& access);
@@ -115,7 +116,7 @@ class Gate {
   using Unary = std::function<absl::Status(Call&, grpc::ByteBuffer&, grpc::ByteBuffer&)>;
 
   void AddUnary(const char* path, Rules rules, Unary handler);
-  absl::Status Admit(const Call& call, const Rules& rules, size_t request_bytes, Pool::Loan& place);
+  absl::Status Admit(const Call& call, const Rules& rules, size_t request_bytes, Pool::Permit& permit);
   Rights RightsOf(const grpc::ServerContext& context) const;
 
   const std::string token_;
@@ -125,4 +126,4 @@ class Gate {
   std::unique_ptr<Methods> methods_;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 // Beside the cache.
@@ -37,4 +37,4 @@ BackgroundTask::Pause HeapTrimmer::Check() {
   return Milliseconds(resident + 2 * kGrowthBytes > floor_ ? 20 : 200);
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -4,7 +4,7 @@
 
 #include "common/background_task.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // Of this process, or 0 if it cannot be told.
 size_t ResidentBytes();
@@ -23,4 +23,4 @@ class HeapTrimmer {
   BackgroundTask task_;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -7,7 +7,7 @@
 #include "common/status.h"
 #include "server/service/endpoint.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 // civetweb says why it cannot start only through its log callback, on the starting thread.
@@ -73,4 +73,4 @@ int HttpServer::Answer(mg_connection* connection) const {
   return Send(connection, 404, "the pages are /metrics, /ready and /live\n");
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

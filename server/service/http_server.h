@@ -10,7 +10,7 @@
 struct mg_connection;
 struct mg_context;
 
-namespace emberps {
+namespace emberps::server {
 
 // Answers GET /metrics, /ready and /live, on a few threads of its own.
 class HttpServer {
@@ -36,4 +36,4 @@ class HttpServer {
   mg_context* context_ = nullptr;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-namespace emberps {
+namespace emberps::server {
 
-bool Pool::Loan::GrowTo(Pool& pool, size_t amount) {
+bool Pool::Permit::GrowTo(Pool& pool, size_t amount) {
   amount = std::min(amount, pool.capacity_);
   const size_t held = pool_ == &pool ? amount_ : 0;
   if (amount <= held) return true;
@@ -18,10 +18,10 @@ bool Pool::Loan::GrowTo(Pool& pool, size_t amount) {
   return true;
 }
 
-void Pool::Loan::Return() {
+void Pool::Permit::Return() {
   if (pool_ != nullptr) pool_->used_.fetch_sub(amount_, std::memory_order_relaxed);
   pool_ = nullptr;
   amount_ = 0;
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -5,20 +5,21 @@
 
 #include "common/service_limits.h"
 
-namespace emberps {
+namespace emberps::server {
 
-// An amount that requests borrow from. Nothing waits for it: a request that finds too little is refused. Thread-safe.
+// An amount that requests take permits for. Nothing waits for it: a request that finds too little is refused.
+// Thread-safe.
 class Pool {
  public:
   explicit Pool(size_t capacity) : capacity_(capacity) {}
 
   // A part of a pool, until it is destroyed or replaced.
-  class Loan {
+  class Permit {
    public:
-    Loan() = default;
-    Loan(const Loan&) = delete;
-    Loan& operator=(const Loan&) = delete;
-    ~Loan() { Return(); }
+    Permit() = default;
+    Permit(const Permit&) = delete;
+    Permit& operator=(const Permit&) = delete;
+    ~Permit() { Return(); }
 
     // Becomes `amount` of `pool`, or all of it if it is smaller. On failure it stays as it was.
     [[nodiscard]] bool GrowTo(Pool& pool, size_t amount);
@@ -46,4 +47,4 @@ struct InFlight {
   Pool streams{kMaxStreams};
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

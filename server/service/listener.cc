@@ -13,7 +13,7 @@
 #include "common/transport.h"
 #include "server/service/endpoint.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 bool Set(const FileDescriptor& socket, int level, int option, int value) {
@@ -96,4 +96,4 @@ void Listener::Loop(const std::stop_token& stop, const std::function<void(int)>&
   }
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

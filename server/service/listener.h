@@ -10,7 +10,7 @@
 #include "config/access_options.h"
 #include "server/service/connections.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // The server's port. gRPC's own listener takes connections without limit, and does not say why it cannot bind.
 class Listener {
@@ -40,4 +40,4 @@ class Listener {
   std::jthread thread_;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

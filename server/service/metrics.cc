@@ -11,7 +11,7 @@
 #include "emberps_v1/status.pb.h"
 #include "server/service/heap_trimmer.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 using prometheus::ClientMetric;
@@ -149,4 +149,4 @@ std::string MetricsPage(const v1::ServerStatus* status, const Gate& gate, const 
   return page.Text();
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

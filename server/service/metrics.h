@@ -5,13 +5,14 @@
 #include "server/service/connections.h"
 #include "server/service/gate.h"
 
-namespace emberps {
-namespace v1 {
+namespace emberps::v1 {
 class ServerStatus;
-}  // namespace v1
+}
+
+namespace emberps::server {
 
 // A server's metrics in Prometheus's text format. `status` is null while it is not ready. docs/monitoring.md lists
 // them.
 std::string MetricsPage(const v1::ServerStatus* status, const Gate& gate, const Connections::Counts& connections);
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -8,7 +8,7 @@
 #include "absl/status/status.h"
 #include "common/deadline.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // The calls of one RPC since the start. prometheus-cpp's own histogram would take a lock for each. Thread-safe.
 struct RpcCounters {
@@ -36,4 +36,4 @@ struct RpcCounters {
   std::atomic<uint64_t> sent_bytes = 0;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

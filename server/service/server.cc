@@ -6,8 +6,7 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
-#include <shared_mutex>
-
+#include "common/mutex.h"
 #include "common/status.h"
 #include "common/transport.h"
 #include "emberps_v1/status.pb.h"
@@ -17,7 +16,7 @@
 #include "server/service/service.h"
 #include "server/service/standard_services.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 std::shared_ptr<grpc::ServerCredentials> CredentialsFrom(const TlsFiles& tls) {
@@ -77,31 +76,31 @@ struct Server::Parts {
   HttpServer::Pages Pages() {
     return {.metrics =
                 [this] {
-                  const std::shared_lock lock(page_mutex);
+                  const ReaderLock lock(page_mutex);
                   v1::ServerStatus status;
                   const bool ready = service.Describe(/*brief=*/false, status).ok();
                   return MetricsPage(ready ? &status : nullptr, gate, listener->connections().counts());
                 },
             .ready =
                 [this] {
-                  const std::shared_lock lock(page_mutex);
+                  const ReaderLock lock(page_mutex);
                   return service.ready();
                 },
             .live =
                 [this] {
-                  const std::shared_lock lock(page_mutex);
+                  const ReaderLock lock(page_mutex);
                   return service.live();
                 }};
   }
 
-  std::unique_ptr<Role> role;
+  std::unique_ptr<Node> node;
   Gate gate;
   Service service;
   std::unique_ptr<Listener> listener;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
   std::unique_ptr<grpc::Server> grpc;
-  // Held while a page uses the role. The HTTP port outlasts the role, so that a long write-back does not look dead.
-  std::shared_mutex page_mutex;
+  // Held while a page uses the node. The HTTP port outlasts the node, so that a long write-back does not look dead.
+  SharedMutex page_mutex;
   std::unique_ptr<HttpServer> http;
 };
 
@@ -118,8 +117,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
     LOG(INFO) << "metrics at http://" << access.http->host << ":" << parts->http->port() << "/metrics";
   }
   EMBER_RETURN_IF_ERROR(parts->StartGrpc(access.tls));
-  EMBER_ASSIGN_OR_RETURN(parts->role, Role::Open(options));
-  parts->service.set_role(parts->role.get());
+  EMBER_ASSIGN_OR_RETURN(parts->node, Node::Open(options));
+  parts->service.set_node(parts->node.get());
   std::string address = absl::StrCat(options.host, ":", parts->listener->port());
   return std::unique_ptr<Server>(new Server(std::move(parts), std::move(address)));
 }
@@ -127,10 +126,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
 absl::Status Server::Stop() {
   parts_->StopGrpc();
   {
-    const std::lock_guard lock(parts_->page_mutex);
-    parts_->service.set_role(nullptr);
+    const WriterLock lock(parts_->page_mutex);
+    parts_->service.set_node(nullptr);
   }
-  return WithContext(parts_->role->Close(), "cannot write the rows back");
+  return WithContext(parts_->node->Close(), "cannot write the rows back");
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

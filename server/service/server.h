@@ -7,7 +7,7 @@
 #include "config/access_options.h"
 #include "config/server_options.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // A running parameter server.
 class Server {
@@ -31,4 +31,4 @@ class Server {
   std::string address_;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -6,7 +6,7 @@
 #include "emberps_v1/follow.pb.h"
 #include "emberps_v1/status.pb.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 // For a page of rows, whose size is not known until it is read.
@@ -23,12 +23,12 @@ Service::Service(Gate& gate) : gate_(gate) {
 }
 
 absl::Status Service::Describe(bool brief, v1::ServerStatus& status) {
-  Role* role = role_;
-  if (role == nullptr) return NotReady();
+  Node* node = node_;
+  if (node == nullptr) return NotReady();
   status.mutable_traffic()->set_reads(reads_);
   status.mutable_traffic()->set_writes(writes_);
   status.mutable_traffic()->set_bytes(bytes_);
-  return role->Describe(brief, status);
+  return node->Describe(brief, status);
 }
 
 bool Service::ready() {
@@ -37,64 +37,64 @@ bool Service::ready() {
 }
 
 bool Service::live() {
-  Role* role = role_;
-  return role == nullptr || !role->NeedsRestart();
+  Node* node = node_;
+  return node == nullptr || !node->replica().NeedsRestart();
 }
 
 template <class Request, class Reply, class Handler>
 void Service::Add(const char* path, Gate::Rules rules, Handler handler) {
   gate_.Add<Request, Reply>(path, rules, [this, handler](Call& call, Request& request, Reply& reply) {
-    Role* role = role_;
-    return role == nullptr ? NotReady() : handler(*role, call, request, reply);
+    Node* node = node_;
+    return node == nullptr ? NotReady() : handler(*node, call, request, reply);
   });
 }
 
 template <class Request, class Reply, class Handler>
-void Service::AddForTraining(const char* path, Gate::Rules rules, Handler handler) {
-  Add<Request, Reply>(path, rules, [handler](Role& role, Call& call, Request& request, Reply& reply) {
-    const absl::StatusOr<std::shared_ptr<Node::State>> state = role.UseForTraining();
-    return state.ok() ? handler(**state, call, request, reply) : state.status();
+void Service::AddForPrimary(const char* path, Gate::Rules rules, Handler handler) {
+  Add<Request, Reply>(path, rules, [handler](Node& node, Call& call, Request& request, Reply& reply) {
+    const absl::StatusOr<std::shared_ptr<Database>> database = node.replica().UseAsPrimary();
+    return database.ok() ? handler(**database, call, request, reply) : database.status();
   });
 }
 
 void Service::AddReads() {
   Add<v1::StatusRequest, v1::ServerStatus>(
-      "/emberps.v1.ParameterServer/Status", {.rights = Rights::kRead, .places = nullptr},
-      [this](Role&, Call&, auto& request, auto& reply) { return Describe(request.brief(), reply); });
+      "/emberps.v1.ParameterServer/Status", {.rights = Rights::kRead, .permits = nullptr},
+      [this](Node&, Call&, auto& request, auto& reply) { return Describe(request.brief(), reply); });
 
   Add<v1::FindTableRequest, v1::TableInfo>("/emberps.v1.ParameterServer/FindTable",
-                                           {.rights = Rights::kRead, .places = nullptr},
-                                           [](Role& role, Call& call, auto& request, auto& reply) {
-                                             return role.FindTable(request, reply, call.WaitDeadline());
+                                           {.rights = Rights::kRead, .permits = nullptr},
+                                           [](Node& node, Call& call, auto& request, auto& reply) {
+                                             return node.FindTable(request, reply, call.WaitDeadline());
                                            });
 
   Add<v1::ReadRequest, v1::ReadReply>("/emberps.v1.ParameterServer/Read", {.rights = Rights::kRead, .bulky = true},
-                                      [this](Role& role, Call& call, auto& request, auto& reply) {
-                                        EMBER_RETURN_IF_ERROR(call.Reserve(read_cost_.Of(request, role)));
-                                        absl::Status status = role.Read(request, reply);
+                                      [this](Node& node, Call& call, auto& request, auto& reply) {
+                                        EMBER_RETURN_IF_ERROR(call.Reserve(read_cost_.Of(request, node)));
+                                        absl::Status status = node.Read(request, reply);
                                         ++reads_;
                                         bytes_ += request.ByteSizeLong() + reply.ByteSizeLong();
                                         return status;
                                       });
 
   Add<v1::ScanRequest, v1::ScanReply>("/emberps.v1.ParameterServer/Scan", {.rights = Rights::kRead},
-                                      [](Role& role, Call& call, auto& request, auto& reply) {
+                                      [](Node& node, Call& call, auto& request, auto& reply) {
                                         EMBER_RETURN_IF_ERROR(call.Reserve(kPageBytes));
-                                        return role.Scan(request, reply, call.WaitDeadline());
+                                        return node.Scan(request, reply, call.WaitDeadline());
                                       });
 
   Add<v1::FollowRequest, v1::FollowReply>("/emberps.v1.ParameterServer/Follow",
-                                          {.rights = Rights::kRead, .places = &InFlight::followers},
-                                          [](Role& role, Call& call, auto& request, auto& reply) {
+                                          {.rights = Rights::kRead, .permits = &InFlight::followers},
+                                          [](Node& node, Call& call, auto& request, auto& reply) {
                                             if (request.has_rows()) EMBER_RETURN_IF_ERROR(call.Reserve(kPageBytes));
-                                            return role.Follow(request, reply, call.WaitDeadline());
+                                            return node.ServeFollower(request, reply, call.WaitDeadline());
                                           });
 }
 
 void Service::AddChanges() {
-  AddForTraining<v1::WriteRequest, v1::WriteReply>(
+  AddForPrimary<v1::WriteRequest, v1::WriteReply>(
       "/emberps.v1.ParameterServer/Write", {.rights = Rights::kFull, .bulky = true},
-      [this](Node::State& state, Call& call, auto& request, auto& reply) {
+      [this](Database& database, Call& call, auto& request, auto& reply) {
         if (request.has_rows()) {
           const size_t size = request.ByteSizeLong();
           // For its record in the journal.
@@ -102,55 +102,55 @@ void Service::AddChanges() {
           ++writes_;
           bytes_ += size;
         }
-        return state.database->Write(std::move(request), reply, call.WaitDeadline());
+        return database.Write(std::move(request), reply, call.WaitDeadline());
       });
 
   Add<v1::CheckpointRequest, v1::CheckpointReply>(
-      "/emberps.v1.ParameterServer/Checkpoint", {.rights = Rights::kRead, .bulky = true, .places = nullptr},
-      [](Role& role, Call& call, auto& request, auto& reply) {
+      "/emberps.v1.ParameterServer/Checkpoint", {.rights = Rights::kRead, .bulky = true, .permits = nullptr},
+      [](Node& node, Call& call, auto& request, auto& reply) {
         // These two change nothing, but read whole manifests.
         const bool looks = request.has_list() || request.has_describe();
         EMBER_RETURN_IF_ERROR(looks ? call.Reserve(kPageBytes) : call.Require(Rights::kFull));
-        return role.Checkpoint(request, reply, call.WaitDeadline());
+        return node.Checkpoint(request, reply, call.WaitDeadline());
       });
 }
 
 void Service::AddJobCalls() {
-  constexpr Gate::Rules kRules{.rights = Rights::kFull, .places = nullptr};
+  constexpr Gate::Rules kRules{.rights = Rights::kFull, .permits = nullptr};
 
-  AddForTraining<v1::JoinRequest, v1::JoinReply>("/emberps.v1.ParameterServer/Join", kRules,
-                                                 [](Node::State& state, Call& call, auto& request, auto& reply) {
-                                                   return state.jobs.Join(request, reply, call.WaitDeadline());
-                                                 });
+  AddForPrimary<v1::JoinRequest, v1::JoinReply>("/emberps.v1.ParameterServer/Join", kRules,
+                                                [](Database& database, Call& call, auto& request, auto& reply) {
+                                                  return database.jobs().Join(request, reply, call.WaitDeadline());
+                                                });
 
-  AddForTraining<v1::HeartbeatRequest, v1::HeartbeatReply>("/emberps.v1.ParameterServer/Heartbeat", kRules,
-                                                           [](Node::State& state, Call&, auto& request, auto&) {
-                                                             state.jobs.Heartbeat(request);
-                                                             return absl::OkStatus();
-                                                           });
+  AddForPrimary<v1::HeartbeatRequest, v1::HeartbeatReply>("/emberps.v1.ParameterServer/Heartbeat", kRules,
+                                                          [](Database& database, Call&, auto& request, auto&) {
+                                                            database.jobs().Heartbeat(request.client());
+                                                            return absl::OkStatus();
+                                                          });
 
-  AddForTraining<v1::ShareRequest, v1::ShareReply>("/emberps.v1.ParameterServer/Share",
-                                                   {.rights = Rights::kFull, .bulky = true, .places = nullptr},
-                                                   [this](Node::State& state, Call& call, auto& request, auto& reply) {
-                                                     if (request.num_parts() > 0) {
-                                                       ++writes_;
-                                                       bytes_ += request.ByteSizeLong();
-                                                     }
-                                                     // The job keeps the gradients, within kMaxStepBytes, and the last
-                                                     // share must not find the others in its way.
-                                                     call.Unreserve();
-                                                     return state.jobs.Share(request, reply, call.WaitDeadline());
-                                                   });
+  AddForPrimary<v1::ShareRequest, v1::ShareReply>("/emberps.v1.ParameterServer/Share",
+                                                  {.rights = Rights::kFull, .bulky = true, .permits = nullptr},
+                                                  [this](Database& database, Call& call, auto& request, auto& reply) {
+                                                    if (request.num_parts() > 0) {
+                                                      ++writes_;
+                                                      bytes_ += request.ByteSizeLong();
+                                                    }
+                                                    // The job keeps the gradients, within kMaxStepBytes, and the last
+                                                    // share must not find the others in its way.
+                                                    call.Unreserve();
+                                                    return database.jobs().Share(request, reply, call.WaitDeadline());
+                                                  });
 
-  AddForTraining<v1::GatherRequest, v1::GatherReply>("/emberps.v1.ParameterServer/Gather", kRules,
-                                                     [](Node::State& state, Call& call, auto& request, auto& reply) {
-                                                       return state.jobs.Gather(request, reply, call.WaitDeadline());
-                                                     });
+  AddForPrimary<v1::GatherRequest, v1::GatherReply>(
+      "/emberps.v1.ParameterServer/Gather", kRules, [](Database& database, Call& call, auto& request, auto& reply) {
+        return database.jobs().Gather(request, reply, call.WaitDeadline());
+      });
 
-  AddForTraining<v1::LeaveRequest, v1::LeaveReply>("/emberps.v1.ParameterServer/Leave", kRules,
-                                                   [](Node::State& state, Call& call, auto& request, auto&) {
-                                                     return state.jobs.Leave(request, call.WaitDeadline());
-                                                   });
+  AddForPrimary<v1::LeaveRequest, v1::LeaveReply>("/emberps.v1.ParameterServer/Leave", kRules,
+                                                  [](Database& database, Call& call, auto& request, auto&) {
+                                                    return database.jobs().Leave(request, call.WaitDeadline());
+                                                  });
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

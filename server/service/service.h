@@ -2,19 +2,19 @@
 
 #include <atomic>
 
-#include "server/node/role.h"
 #include "server/service/gate.h"
+#include "server/service/node.h"
 #include "server/service/read_cost.h"
 
-namespace emberps {
+namespace emberps::server {
 
-// The RPCs of service.proto. Each passes on its deadline and calls the role. Thread-safe.
+// The RPCs of service.proto. Each passes on its deadline and calls the node. Thread-safe.
 class Service {
  public:
   explicit Service(Gate& gate);
 
   // While there is none, every call is UNAVAILABLE. No call may be running when it is taken away.
-  void set_role(Role* role) { role_ = role; }
+  void set_node(Node* node) { node_ = node; }
 
   // What the Status RPC answers.
   absl::Status Describe(bool brief, v1::ServerStatus& status);
@@ -24,22 +24,22 @@ class Service {
   bool live();
 
  private:
-  // `handler` is absl::Status(Role&, Call&, Request&, Reply&). For training it takes a Node::State& first instead.
+  // `handler` is absl::Status(Node&, Call&, Request&, Reply&). For a primary it takes a Database& first instead.
   template <class Request, class Reply, class Handler>
   void Add(const char* path, Gate::Rules rules, Handler handler);
   template <class Request, class Reply, class Handler>
-  void AddForTraining(const char* path, Gate::Rules rules, Handler handler);
+  void AddForPrimary(const char* path, Gate::Rules rules, Handler handler);
 
   void AddReads();
   void AddChanges();
   void AddJobCalls();
 
   Gate& gate_;
-  std::atomic<Role*> role_ = nullptr;
+  std::atomic<Node*> node_ = nullptr;
   ReadCost read_cost_;
   std::atomic<uint64_t> reads_ = 0;
   std::atomic<uint64_t> writes_ = 0;
   std::atomic<uint64_t> bytes_ = 0;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

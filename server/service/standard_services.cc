@@ -11,7 +11,7 @@
 #include "grpc/health/v1/health.pb.h"
 #include "grpc/reflection/v1alpha/reflection.pb.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 using google::protobuf::DescriptorPool;
@@ -82,7 +82,7 @@ ServerReflectionResponse Reflect(const ServerReflectionRequest& request) {
 
 void AddHealthService(Gate& gate, const std::function<bool()>& ready) {
   gate.Add<HealthCheckRequest, HealthCheckResponse>(
-      "/grpc.health.v1.Health/Check", {.rights = Rights::kNone, .places = nullptr},
+      "/grpc.health.v1.Health/Check", {.rights = Rights::kNone, .permits = nullptr},
       [ready](Call&, const HealthCheckRequest& request, HealthCheckResponse& reply) {
         reply.set_status(HealthOf(request.service(), ready));
         if (reply.status() != HealthCheckResponse::SERVICE_UNKNOWN) return absl::OkStatus();
@@ -100,4 +100,4 @@ void AddReflectionService(Gate& gate) {
   });
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -6,9 +6,9 @@
 
 // gRPC's health and reflection services, for anyone who can connect. They go through the gate because gRPC's own
 // implementations take any number of streams, and parse messages as large as a push.
-namespace emberps {
+namespace emberps::server {
 
 void AddHealthService(Gate& gate, const std::function<bool()>& ready);
 void AddReflectionService(Gate& gate);
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -7,7 +7,7 @@
 #include "common/text.h"
 #include "emberps_v1/stored.pb.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 constexpr uint32_t kFormatVersion = 1;
@@ -78,4 +78,4 @@ absl::Status DataDir::Settle() const {
   return Rename(lock_.path() / kRestoredFolder, state());
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

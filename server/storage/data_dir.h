@@ -6,7 +6,7 @@
 #include "common/shard.h"
 #include "server/storage/file.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // A server's claim on its data directory, held until this object is destroyed.
 class DataDir {
@@ -18,6 +18,9 @@ class DataDir {
   // The folder of the rows and the journal.
   std::filesystem::path state() const { return lock_.path() / "state"; }
   bool used() const;
+  // The parts of a state's folder.
+  static constexpr const char* kRowsFolder = "rows";
+  static constexpr const char* kJournalFolder = "journal";
   // The folder that --serve uses instead.
   std::filesystem::path served() const { return lock_.path() / "served"; }
 
@@ -35,4 +38,4 @@ class DataDir {
   File lock_;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

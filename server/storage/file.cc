@@ -12,7 +12,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 namespace fs = std::filesystem;
@@ -148,4 +148,4 @@ absl::Status RemoveAll(const fs::path& path) {
   return error ? Failure("remove", path, error) : absl::OkStatus();
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

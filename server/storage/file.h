@@ -11,7 +11,7 @@
 #include "absl/strings/string_view.h"
 
 // Files with errors as statuses that name the path. A missing file is NOT_FOUND, and any other failure UNAVAILABLE.
-namespace emberps {
+namespace emberps::server {
 
 class File {
  public:
@@ -65,4 +65,4 @@ absl::StatusOr<std::vector<std::string>> ListDirectory(const std::filesystem::pa
 // Removes a file or a whole folder, if it is there.
 absl::Status RemoveAll(const std::filesystem::path& path);
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -6,7 +6,7 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 uint64_t ChecksumOf(const FrameHeader& header) {
@@ -54,4 +54,4 @@ absl::Status ReadFrame(const File& file, uint64_t file_bytes, uint64_t offset, u
   return absl::OkStatus();
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -7,7 +7,7 @@
 #include "absl/strings/string_view.h"
 #include "server/storage/file.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // The header before each checksummed piece of a file.
 struct FrameHeader {
@@ -34,4 +34,4 @@ absl::StatusOr<FrameHeader> ReadFrameHeader(const File& file, uint64_t file_byte
 // Reads the frame at `offset` of a file of `file_bytes`. DATA_LOSS if it is incomplete, damaged or not of that number.
 absl::Status ReadFrame(const File& file, uint64_t file_bytes, uint64_t offset, uint64_t number, std::string& payload);
 
-}  // namespace emberps
+}  // namespace emberps::server

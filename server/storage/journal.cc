@@ -8,10 +8,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "common/refusal.h"
 #include "common/status.h"
 #include "common/text.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 constexpr const char* kMarkFile = "SYNCED";
@@ -64,17 +65,26 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const std::filesystem::pa
   EMBER_ASSIGN_OR_RETURN(File mark, File::Open(folder / kMarkFile, O_RDWR));
   EMBER_ASSIGN_OR_RETURN(const uint64_t synced, ReadMark(mark));
   std::unique_ptr<Journal> journal(new Journal(std::move(directory), std::move(mark), synced));
+  const MutexLock lock(journal->mutex_);
   journal->segments_ = std::move(segments);
   journal->bytes_ = bytes;
   return journal;
 }
 
 absl::Status Journal::Replay(uint64_t after, Visitor visit) {
+  // No lock is held while `visit` runs, since it may wait for a round of write-back, which syncs the journal.
+  MutexLock sync_lock(sync_mutex_);
+  MutexLock lock(mutex_);
+  const uint64_t synced = synced_;
+  const std::deque<std::shared_ptr<Segment>> segments = segments_;
+  lock.Unlock();
+  sync_lock.Unlock();
+
   uint64_t last = after;
   std::string payload;
-  for (size_t number = 0; number < segments_.size(); ++number) {
-    if (number + 1 < segments_.size() && segments_[number + 1]->first_sequence <= after + 1) continue;
-    const Segment& segment = *segments_[number];
+  for (size_t number = 0; number < segments.size(); ++number) {
+    if (number + 1 < segments.size() && segments[number + 1]->first_sequence <= after + 1) continue;
+    const Segment& segment = *segments[number];
     uint64_t offset = 0;
     absl::Status read = absl::OkStatus();
     if (segment.first_sequence > last + 1) {
@@ -91,28 +101,29 @@ absl::Status Journal::Replay(uint64_t after, Visitor visit) {
       if (!read.ok()) break;
       offset += sizeof(FrameHeader) + payload.size();
       if (sequence <= last) continue;
-      EMBER_RETURN_IF_ERROR(visit(sequence, payload));
+      EMBER_RETURN_IF_ERROR(visit(sequence, std::exchange(payload, {})));
       last = sequence;
     }
     if (read.ok()) continue;
-    if (!absl::IsDataLoss(read) || last < synced_) return read;
+    if (!absl::IsDataLoss(read) || last < synced) return read;
     LOG(WARNING) << "dropping the journal's torn tail: " << read.message();
     EMBER_RETURN_IF_ERROR(CutTail(number, offset));
+    break;
   }
-  if (last < synced_) {
+  lock.Lock();
+  if (last < synced) {
     const std::string end = segments_.empty() ? Quoted(folder_.path().string())
                                               : absl::StrCat(Quoted(segments_.back()->file.path().string()),
                                                              " at offset ", segments_.back()->bytes);
     return absl::DataLossError(
-        absl::StrCat("the journal ends with record ", last, " in ", end, ", but it was synced up to record ", synced_));
+        absl::StrCat("the journal ends with record ", last, " in ", end, ", but it was synced up to record ", synced));
   }
-  const std::lock_guard lock(mutex_);
   appended_ = last;
   return absl::OkStatus();
 }
 
 absl::Status Journal::CutTail(size_t segment_number, uint64_t offset) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   while (segments_.size() > segment_number + (offset > 0 ? 1 : 0)) {
     EMBER_RETURN_IF_ERROR(RemoveAll(segments_.back()->file.path()));
     bytes_ -= segments_.back()->bytes;
@@ -127,7 +138,7 @@ absl::Status Journal::CutTail(size_t segment_number, uint64_t offset) {
 }
 
 absl::Status Journal::Append(uint64_t sequence, FrameHeader header, absl::string_view payload) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   EMBER_RETURN_IF_ERROR(broken_);
   // After a failed first append, the segment for this sequence number is there already.
   if (start_segment_ && (segments_.empty() || segments_.back()->first_sequence != sequence)) {
@@ -139,11 +150,12 @@ absl::Status Journal::Append(uint64_t sequence, FrameHeader header, absl::string
   start_segment_ = false;
   const std::shared_ptr<Segment> segment = segments_.back();
   const uint64_t offset = segment->bytes;
-  lock.unlock();
+  CHECK_EQ(sequence, offset == 0 ? segment->first_sequence : appended_ + 1) << "the journal would have a gap";
+  lock.Unlock();
 
   absl::Status written = segment->file.WriteAt(offset, {header.Seal(sequence), payload});
   const absl::Status undone = written.ok() ? written : segment->file.Truncate(offset);
-  lock.lock();
+  lock.Lock();
   broken_.Update(WithContext(undone, kBroken));
   EMBER_RETURN_IF_ERROR(written);
   segment->bytes += header.frame_bytes();
@@ -154,11 +166,16 @@ absl::Status Journal::Append(uint64_t sequence, FrameHeader header, absl::string
   return absl::OkStatus();
 }
 
+void Journal::StartSegment() {
+  const MutexLock lock(mutex_);
+  start_segment_ = true;
+}
+
 absl::Status Journal::Sync(uint64_t sequence) {
-  const std::lock_guard sync_lock(sync_mutex_);
+  const MutexLock sync_lock(sync_mutex_);
   if (sequence <= synced_) return absl::OkStatus();
   const absl::Status status = SyncSegments();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   broken_.Update(WithContext(status, kBroken));
   return broken_;
 }
@@ -168,7 +185,7 @@ absl::Status Journal::SyncSegments() {
   bool new_files = false;
   uint64_t appended = 0;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     EMBER_RETURN_IF_ERROR(broken_);
     appended = appended_;
     for (const std::shared_ptr<Segment>& segment : segments_) {
@@ -192,35 +209,37 @@ absl::Status Journal::SyncSegments() {
 }
 
 absl::Status Journal::Release(uint64_t sequence, uint64_t kept_bytes) {
-  const std::lock_guard releasing(release_mutex_);
+  const MutexLock releasing(release_mutex_);
   while (true) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (segments_.empty() || segments_.front()->first_sequence > sequence) return absl::OkStatus();
-    // A follower appends a record before it numbers it, so a segment may reach past the point at which it was closed.
+    // A round that begins in the middle of a record ends before it, so a segment may reach past the round's point.
     const uint64_t last = segments_.size() > 1 ? segments_[1]->first_sequence - 1 : appended_;
     if (last > sequence || (kept_bytes > 0 && bytes_ <= kept_bytes)) return absl::OkStatus();
     const std::shared_ptr<Segment> segment = segments_.front();
-    lock.unlock();
+    lock.Unlock();
     EMBER_RETURN_IF_ERROR(RemoveAll(segment->file.path()));
-    lock.lock();
+    lock.Lock();
     bytes_ -= segment->bytes;
     segments_.pop_front();
     // Closing a large file takes long, so `segment` must outlive the lock.
-    lock.unlock();
+    lock.Unlock();
   }
 }
 
 absl::StatusOr<std::vector<std::string>> Journal::Read(uint64_t after, uint64_t last, size_t bytes,
                                                        uint64_t& offset) const {
   std::vector<std::string> records;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (after >= std::min(last, appended_)) return records;
   const auto later = std::ranges::upper_bound(segments_, after + 1, {}, &Segment::first_sequence);
-  const auto gone = [&] { return absl::OutOfRangeError(absl::StrCat("the journal no longer has record ", after + 1)); };
+  const auto gone = [&] {
+    return Refuse(v1::Refusal::JOURNAL_TRIMMED, absl::StrCat("the journal no longer has record ", after + 1));
+  };
   if (later == segments_.begin()) return gone();
   const std::shared_ptr<const Segment> segment = later[-1];
   const uint64_t end = segment->bytes;
-  lock.unlock();
+  lock.Unlock();
 
   if (!ReadFrameHeader(segment->file, end, std::min(offset, end), after + 1).ok()) {
     offset = 0;
@@ -243,33 +262,28 @@ absl::StatusOr<std::vector<std::string>> Journal::Read(uint64_t after, uint64_t 
 }
 
 bool Journal::broken() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return !broken_.ok();
 }
 
 uint64_t Journal::released() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return segments_.empty() ? appended_ : segments_.front()->first_sequence - 1;
 }
 
-uint64_t Journal::appended() const {
-  const std::lock_guard lock(mutex_);
-  return appended_;
-}
-
 uint64_t Journal::bytes() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return bytes_;
 }
 
 uint64_t Journal::open_segment_bytes() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return segments_.empty() ? 0 : segments_.back()->bytes;
 }
 
 uint64_t Journal::bytes_ever_appended() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return bytes_ever_appended_;
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

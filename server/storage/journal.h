@@ -4,22 +4,22 @@
 #include <deque>
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "common/mutex.h"
 #include "server/storage/file.h"
 #include "server/storage/frame.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // Numbered, checksummed records in a folder of segment files. Append and StartSegment are called by one thread at a
 // time; the rest is thread-safe.
 class Journal {
  public:
-  using Visitor = absl::FunctionRef<absl::Status(uint64_t sequence, const std::string& payload)>;
+  using Visitor = absl::FunctionRef<absl::Status(uint64_t sequence, std::string payload)>;
 
   // Makes durable whatever the folder holds.
   static absl::StatusOr<std::unique_ptr<Journal>> Open(const std::filesystem::path& folder);
@@ -32,7 +32,7 @@ class Journal {
   absl::Status Append(uint64_t sequence, FrameHeader header, absl::string_view payload);
 
   // The next record begins a new file, so that all before it can be released.
-  void StartSegment() { start_segment_ = true; }
+  void StartSegment();
 
   // Makes the records up to `sequence` durable, sharing one sync among callers. After a failed sync nobody can tell
   // what the disk holds, so from then on Sync and Append fail.
@@ -43,15 +43,14 @@ class Journal {
   absl::Status Release(uint64_t sequence, uint64_t kept_bytes = 0);
 
   // Of the records after `after` and up to `last`, reads the first, and more up to `bytes` in all. `offset` is what the
-  // call before left in it, or any guess. OUT_OF_RANGE if they have been released.
+  // call before left in it, or any guess. JOURNAL_TRIMMED if they have been released.
   absl::StatusOr<std::vector<std::string>> Read(uint64_t after, uint64_t last, size_t bytes, uint64_t& offset) const;
 
   // Whether Sync and Append have failed for good.
   bool broken() const;
 
-  // It holds the records after released() and up to appended().
+  // The journal holds the records after this one.
   uint64_t released() const;
-  uint64_t appended() const;
   uint64_t bytes() const;
   uint64_t open_segment_bytes() const;
   uint64_t bytes_ever_appended() const;
@@ -68,25 +67,26 @@ class Journal {
   Journal(File folder, File mark, uint64_t synced);
 
   absl::Status CutTail(size_t segment_number, uint64_t offset);
-  absl::Status SyncSegments();
+  absl::Status SyncSegments() ABSL_EXCLUSIVE_LOCKS_REQUIRED(sync_mutex_);
 
   const File folder_;
-  bool start_segment_ = true;
-
-  // Held through Release, and taken before `mutex_`.
-  std::mutex release_mutex_;
-  // Held through a sync, and taken before `mutex_`.
-  std::mutex sync_mutex_;
   // Holds `synced_`. It is written after each sync and not synced itself, so it may understate but never overstates.
   const File mark_;
-  uint64_t synced_;
 
-  mutable std::mutex mutex_;
-  std::deque<std::shared_ptr<Segment>> segments_;
-  uint64_t appended_ = 0;
-  uint64_t bytes_ = 0;
-  uint64_t bytes_ever_appended_ = 0;
-  absl::Status broken_;
+  // Held through Release.
+  Mutex release_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  // Held through a sync.
+  Mutex sync_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  uint64_t synced_ ABSL_GUARDED_BY(sync_mutex_);
+
+  mutable Mutex mutex_;
+  // The lock also guards each segment's size and flags.
+  std::deque<std::shared_ptr<Segment>> segments_ ABSL_GUARDED_BY(mutex_);
+  bool start_segment_ ABSL_GUARDED_BY(mutex_) = true;
+  uint64_t appended_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t bytes_ever_appended_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status broken_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

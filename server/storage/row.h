@@ -10,18 +10,21 @@
 #include "absl/strings/string_view.h"
 #include "common/tally.h"
 
-namespace emberps {
+namespace emberps::server {
 
 enum class RowKind : uint8_t {
-  kAbsent = 0,   // Never stored, or deleted. Only the header means anything; stored, it is a deletion marker.
+  kAbsent = 0,   // Never stored, or deleted. Only the header means anything; stored, it is a tombstone.
   kWeights = 1,  // A Tally if the table keeps counts, the weights and the optimizer's state follow.
   kWaiting = 2,  // Not admitted yet. Only the Tally follows.
 };
 
+// A history that begins at or below this number cannot outgrow a row's stamp.
+inline constexpr uint64_t kHighestSequence = uint64_t{1} << 55;
+
 #pragma pack(push, 4)
 // The head of a row, in the cache and in RocksDB alike. Its floats follow it in memory.
 struct Row {
-  uint64_t sequence : 56;  // Of the last change.
+  uint64_t sequence : 56;  // The row's stamp: the number of the record that last changed it.
   RowKind kind : 8;
   uint32_t time;  // Of the last change, in seconds since 1970.
 
@@ -100,4 +103,4 @@ inline absl::string_view TakeHashedRow(absl::string_view& rows, RowKey& key) {
   return row;
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

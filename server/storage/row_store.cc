@@ -19,7 +19,7 @@
 #include "server/storage/store_errors.h"
 #include "server/storage/store_reads.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 constexpr size_t kBlockCacheBytes = size_t{128} << 20;
@@ -72,9 +72,9 @@ absl::Status CheckSize(const RowKey& key, const rocksdb::Slice& value) {
   return absl::InternalError(absl::StrCat("a stored row has ", value.size(), " bytes instead of ", key.row_bytes()));
 }
 
-class MarkerFilter final : public rocksdb::CompactionFilter {
+class TombstoneFilter final : public rocksdb::CompactionFilter {
  public:
-  explicit MarkerFilter(const std::atomic<uint64_t>& released) : released_(released) {}
+  explicit TombstoneFilter(const std::atomic<uint64_t>& released) : released_(released) {}
 
   const char* Name() const override { return "emberps.MarkerFilter"; }
   bool Filter(int, const rocksdb::Slice&, const rocksdb::Slice& value, std::string*, bool*) const override {
@@ -126,27 +126,28 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
   options.max_manifest_file_size = uint64_t{16} << 20;
   options.stats_dump_period_sec = 0;
   options.allow_fallocate = false;
+  // The metadata's column family is named "notes" on disk.
   std::vector<rocksdb::ColumnFamilyHandle*> families;
   rocksdb::DB* db = nullptr;
   EMBER_RETURN_IF_ERROR(Converted(rocksdb::DB::Open(
-      options, path, {{rocksdb::kDefaultColumnFamilyName, RowOptions(store->marker_filter_.get())}, {"notes", {}}},
+      options, path, {{rocksdb::kDefaultColumnFamilyName, RowOptions(store->tombstone_filter_.get())}, {"notes", {}}},
       &families, &db)));
   store->db_.reset(db);
   store->rows_.reset(families[0]);
-  store->notes_.reset(families[1]);
+  store->metadata_.reset(families[1]);
   return store;
 }
 
-RowStore::RowStore() : marker_filter_(std::make_unique<MarkerFilter>(markers_released_)) {}
+RowStore::RowStore() : tombstone_filter_(std::make_unique<TombstoneFilter>(tombstones_released_)) {}
 RowStore::~RowStore() { closing_ = true; }
 
 absl::Status RowStore::Read(std::span<const RowKey> keys, OnFound found) const {
   std::atomic<size_t> next = 0;
-  std::mutex found_mutex;
+  Mutex found_mutex;
   const auto read_runs = [&]() -> absl::Status {
     for (size_t start = 0; (start = next.fetch_add(kKeysInRun)) < keys.size();) {
       const auto found_in_run = [&](size_t position, absl::string_view row) {
-        const std::lock_guard lock(found_mutex);
+        const MutexLock lock(found_mutex);
         found(start + position, row);
       };
       EMBER_RETURN_IF_ERROR(ReadRun(keys.subspan(start, std::min(kKeysInRun, keys.size() - start)), found_in_run));
@@ -215,22 +216,22 @@ absl::Status RowStore::Compact(uint32_t table, std::atomic<bool>& stop) {
 }
 
 BackgroundTask::Pause RowStore::CompactDeletedTables() {
-  std::unique_lock lock(deleted_mutex_);
+  MutexLock lock(deleted_mutex_);
   for (; !deleted_tables_.empty() && !closing_; deleted_tables_.pop_front()) {
     const uint32_t table = deleted_tables_.front();
-    lock.unlock();
+    lock.Unlock();
     if (const absl::Status status = Compact(table, closing_); !status.ok()) {
       LOG(WARNING) << "a deleted table keeps its disk space for now: " << status.message();
       return std::chrono::minutes(1);
     }
-    lock.lock();
+    lock.Lock();
   }
   return std::nullopt;
 }
 
-absl::StatusOr<std::string> RowStore::ReadNote(const std::string& name) const {
+absl::StatusOr<std::string> RowStore::ReadMetadata(const std::string& name) const {
   std::string value;
-  const rocksdb::Status status = db_->Get({}, notes_.get(), name, &value);
+  const rocksdb::Status status = db_->Get({}, metadata_.get(), name, &value);
   if (!status.IsNotFound()) EMBER_RETURN_IF_ERROR(Converted(status));
   return value;
 }
@@ -315,10 +316,10 @@ absl::Status RowStore::Batch::Commit() {
   std::vector<rocksdb::IngestExternalFileArg> families;
   if (!files_.empty()) families.push_back({store_.rows_.get(), files_, options});
 
-  if (!notes_.empty()) {
-    EMBER_RETURN_IF_ERROR(StartFile(store_.notes_.get()));
-    for (const auto& [name, value] : notes_) EMBER_RETURN_IF_ERROR(Converted(writer_->Put(name, value)));
-    families.push_back({store_.notes_.get(), {files_.back()}, options});
+  if (!metadata_.empty()) {
+    EMBER_RETURN_IF_ERROR(StartFile(store_.metadata_.get()));
+    for (const auto& [name, value] : metadata_) EMBER_RETURN_IF_ERROR(Converted(writer_->Put(name, value)));
+    families.push_back({store_.metadata_.get(), {files_.back()}, options});
   }
   if (families.empty()) return absl::OkStatus();
   EMBER_RETURN_IF_ERROR(FinishFile());
@@ -328,11 +329,11 @@ absl::Status RowStore::Batch::Commit() {
     const TableRange range(table);
     // This only spares compaction the files that hold nothing else.
     rocksdb::DeleteFilesInRange(store_.db_.get(), store_.rows_.get(), &range.begin, &range.end).PermitUncheckedError();
-    const std::lock_guard lock(store_.deleted_mutex_);
+    const MutexLock lock(store_.deleted_mutex_);
     store_.deleted_tables_.push_back(table);
     store_.reclaimer_.Request();
   }
   return absl::OkStatus();
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

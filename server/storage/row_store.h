@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <semaphore>
 #include <span>
@@ -16,6 +15,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/background_task.h"
+#include "common/mutex.h"
 #include "server/storage/row.h"
 
 namespace rocksdb {
@@ -27,10 +27,10 @@ class Iterator;
 class SstFileWriter;
 }  // namespace rocksdb
 
-namespace emberps {
+namespace emberps::server {
 
-// Rows in RocksDB, and a few named notes beside them. Everything arrives as sorted files that RocksDB ingests, so it
-// keeps no memtable and no log of its own. Its memory is bounded whatever the number of rows. Thread-safe.
+// Rows in RocksDB, and a few keys of metadata beside them. Everything arrives as sorted files that RocksDB ingests, so
+// it keeps no memtable and no log of its own. Its memory is bounded whatever the number of rows. Thread-safe.
 class RowStore {
  public:
   // Changes that become visible and durable together, or not at all.
@@ -44,7 +44,7 @@ class RowStore {
 
     // Deletes every row of a table that this batch does not otherwise touch. The space comes back soon after.
     void DeleteTable(uint32_t table) { deleted_tables_.push_back(table); }
-    void SetNote(const std::string& name, std::string value) { notes_[name] = std::move(value); }
+    void SetMetadata(const std::string& name, std::string value) { metadata_[name] = std::move(value); }
 
     absl::Status Commit();
 
@@ -58,7 +58,7 @@ class RowStore {
     uint32_t last_table_ = 0;
     std::vector<std::string> files_;
     std::vector<uint32_t> deleted_tables_;
-    std::map<std::string, std::string> notes_;
+    std::map<std::string, std::string> metadata_;
   };
 
   // The rows as they were when it was made. It keeps their files on the disk, and must not outlive the store.
@@ -69,7 +69,7 @@ class RowStore {
     explicit Snapshot(const RowStore& store);
     ~Snapshot();
 
-    // Visits the rows and markers of `first`'s table from its hash to `last_hash`, in order.
+    // Visits the rows and tombstones of `first`'s table from its hash to `last_hash`, in order.
     absl::Status Scan(const RowKey& first, uint64_t last_hash, Visitor visit);
 
    private:
@@ -84,8 +84,8 @@ class RowStore {
   using OnFound = absl::FunctionRef<void(size_t position, absl::string_view row)>;
   absl::Status Read(std::span<const RowKey> keys, OnFound found) const;
 
-  // Visits rows and markers as Snapshot::Scan does, but only about `bytes` of them. Returns the hash to go on from, or
-  // nothing at the end.
+  // Visits rows and tombstones as Snapshot::Scan does, but only about `bytes` of them. Returns the hash to go on from,
+  // or nothing at the end.
   absl::StatusOr<std::optional<uint64_t>> ReadPage(
       const RowKey& first, size_t bytes, absl::FunctionRef<void(uint64_t hash, absl::string_view row)> visit) const;
 
@@ -93,13 +93,13 @@ class RowStore {
   absl::Status Compact(uint32_t table, std::atomic<bool>& stop);
 
   // Empty if it was never set.
-  absl::StatusOr<std::string> ReadNote(const std::string& name) const;
+  absl::StatusOr<std::string> ReadMetadata(const std::string& name) const;
 
   // UNAVAILABLE while RocksDB has so many files to merge that more would slow every read.
   absl::Status CheckReadyForMore();
 
-  // Lets compaction drop the deletion markers up to this sequence number.
-  void ReleaseMarkers(uint64_t sequence) { markers_released_ = sequence; }
+  // Lets compaction drop the tombstones up to this sequence number.
+  void ReleaseTombstones(uint64_t sequence) { tombstones_released_ = sequence; }
 
   uint64_t DiskBytes() const;
 
@@ -113,20 +113,20 @@ class RowStore {
   // Threads that large reads may start, so that one request keeps the disk and the cores busy.
   mutable std::counting_semaphore<> spare_readers_{3};
   mutable std::atomic<uint64_t> runs_read_ = 0;
-  std::atomic<uint64_t> markers_released_ = 0;
-  std::unique_ptr<rocksdb::CompactionFilter> marker_filter_;
+  std::atomic<uint64_t> tombstones_released_ = 0;
+  std::unique_ptr<rocksdb::CompactionFilter> tombstone_filter_;
   std::shared_ptr<rocksdb::Env> env_;
   std::unique_ptr<rocksdb::DB> db_;
   std::unique_ptr<rocksdb::ColumnFamilyHandle> rows_;
-  std::unique_ptr<rocksdb::ColumnFamilyHandle> notes_;
+  std::unique_ptr<rocksdb::ColumnFamilyHandle> metadata_;
   std::filesystem::path staging_;
   std::atomic<uint64_t> next_file_ = 0;
 
-  std::mutex deleted_mutex_;
-  // Those that have yet to be compacted. Only `reclaimer_` removes any.
-  std::deque<uint32_t> deleted_tables_;
+  Mutex deleted_mutex_;
+  // The deleted tables that have yet to be compacted. Only `reclaimer_` removes any.
+  std::deque<uint32_t> deleted_tables_ ABSL_GUARDED_BY(deleted_mutex_);
   std::atomic<bool> closing_ = false;
   BackgroundTask reclaimer_{std::nullopt, [this] { return CompactDeletedTables(); }};
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

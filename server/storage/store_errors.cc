@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <string_view>
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 // RocksDB's own log is a file beside the data. In a build with assertions, such as Debian's, writing to it on a full
@@ -87,4 +87,4 @@ std::shared_ptr<rocksdb::Env> SurviveDiskErrors(const std::shared_ptr<rocksdb::F
   return env;
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

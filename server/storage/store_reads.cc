@@ -2,7 +2,7 @@
 
 #include <rocksdb/file_system.h>
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 class OverlappedFile final : public rocksdb::FSRandomAccessFileOwnerWrapper {
@@ -37,4 +37,4 @@ class OverlappedFiles final : public rocksdb::FileSystemWrapper {
 
 std::shared_ptr<rocksdb::FileSystem> FilesWithOverlappedReads() { return std::make_shared<OverlappedFiles>(); }
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -5,11 +5,11 @@
 #include "common/status.h"
 #include "emberps_v1/stored.pb.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
-constexpr const char* kSummaryNote = "summary";
-constexpr const char* kRecoveryPointNote = "recovery_point";
+constexpr const char* kSummaryKey = "summary";
+constexpr const char* kRecoveryPointKey = "recovery_point";
 
 // Rows become evictable a batch at a time, and each batch costs a few syncs.
 constexpr size_t kBatchBytes = size_t{48} << 20;
@@ -29,20 +29,20 @@ std::string Summary(const StoredCounts& counts, uint64_t highest_sequence) {
 }  // namespace
 
 absl::StatusOr<std::string> WriteBack::Load() {
-  EMBER_ASSIGN_OR_RETURN(const std::string bytes, store_.ReadNote(kSummaryNote));
+  EMBER_ASSIGN_OR_RETURN(const std::string bytes, store_.ReadMetadata(kSummaryKey));
   v1::StoreSummary summary;
   if (!summary.ParseFromString(bytes)) return absl::DataLossError("the stored row counts are damaged");
   for (const auto& [table, rows] : summary.rows()) stored_rows_[table].present = rows;
   for (const auto& [table, rows] : summary.waiting_rows()) stored_rows_[table].waiting = rows;
   highest_sequence_ = summary.highest_sequence();
-  return store_.ReadNote(kRecoveryPointNote);
+  return store_.ReadMetadata(kRecoveryPointKey);
 }
 
 absl::Status WriteBack::Seed(RowStore& store, const StoredCounts& counts, uint64_t highest_sequence,
                              const v1::RecoveryPoint& point) {
   RowStore::Batch batch(store);
-  batch.SetNote(kSummaryNote, Summary(counts, highest_sequence));
-  batch.SetNote(kRecoveryPointNote, point.SerializeAsString());
+  batch.SetMetadata(kSummaryKey, Summary(counts, highest_sequence));
+  batch.SetMetadata(kRecoveryPointKey, point.SerializeAsString());
   return batch.Commit();
 }
 
@@ -51,7 +51,7 @@ absl::Status WriteBack::Run(const Round& round) {
   for (size_t begin = 0, end = 0; begin < stripes.size(); begin = end) {
     std::vector<RowKey> keys;
     for (size_t bytes = 0; end < stripes.size() && bytes < kBatchBytes; ++end) {
-      const std::lock_guard lock(stripes[end].mutex);
+      const MutexLock lock(stripes[end].mutex);
       stripes[end].arena.ForEachUnwritten([&](const Slot& slot) { keys.push_back(slot.key()); });
       bytes += stripes[end].arena.unwritten_bytes();
     }
@@ -85,8 +85,8 @@ absl::Status WriteBack::WriteBatch(const Round& round, std::vector<RowKey> keys,
   // A stored row must never be ahead of the journal, or power loss would leave half of a change.
   EMBER_ASSIGN_OR_RETURN(const uint64_t synced, round.sync_journal());
   const uint64_t highest_sequence = std::max(highest_sequence_, synced);
-  batch.SetNote(kSummaryNote, Summary(counts, highest_sequence));
-  if (last) batch.SetNote(kRecoveryPointNote, round.recovery_point);
+  batch.SetMetadata(kSummaryKey, Summary(counts, highest_sequence));
+  if (last) batch.SetMetadata(kRecoveryPointKey, round.recovery_point);
   EMBER_RETURN_IF_ERROR(batch.Commit());
   stored_rows_ = std::move(counts);
   highest_sequence_ = highest_sequence;
@@ -101,7 +101,7 @@ absl::Status WriteBack::CopyRows(std::span<const RowKey> keys, RowStore::Batch* 
   RowCounts discarded;
   RowCounts& rows = batch != nullptr ? counts[keys.front().table] : discarded;
   for (const StripedKeys::Group& group : striped.groups) {
-    const std::lock_guard lock(group.stripe->mutex);
+    const MutexLock lock(group.stripe->mutex);
     group.stripe->arena.Find(group.Of(striped.keys), keys.front().floats, group.Of(slots));
     for (Slot* slot : group.Of(slots)) {
       group.stripe->arena.SetUnwritten(*slot, /*dirty=*/false, /*writing=*/true);
@@ -124,13 +124,13 @@ absl::Status WriteBack::CopyRows(std::span<const RowKey> keys, RowStore::Batch* 
 }
 
 void WriteBack::Settle(Stripe& stripe, bool stored) {
-  const std::lock_guard lock(stripe.mutex);
+  const MutexLock lock(stripe.mutex);
   stripe.arena.ForEachUnwritten([&](Slot& slot) {
     if (!slot.writing) return;
     if (stored) slot.stored_kind = slot.writing_kind;
     stripe.arena.SetUnwritten(slot, slot.dirty || !stored, /*writing=*/false);
   });
-  if (stored) stripe.changed.notify_all();
+  if (stored) stripe.changed.NotifyAll();
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -10,16 +10,17 @@
 #include "server/storage/cache/row_cache.h"
 #include "server/storage/row_store.h"
 
-namespace emberps {
-namespace v1 {
+namespace emberps::v1 {
 class RecoveryPoint;
 }
+
+namespace emberps::server {
 
 // By table. One is listed for as long as the store may hold keys of it.
 using StoredCounts = std::map<uint32_t, RowCounts>;
 
 // Moves changed rows from the cache to the store, in sorted batches that each carry the tables' new row counts. Used by
-// one thread at a time, while changes go on. A deleted row leaves a marker, so that replay does not bring it back.
+// one thread at a time, while changes go on. A deleted row leaves a tombstone, so that replay does not bring it back.
 class WriteBack {
  public:
   struct Round {
@@ -35,7 +36,7 @@ class WriteBack {
 
   WriteBack(RowCache& cache, RowStore& store) : cache_(cache), store_(store) {}
 
-  // Makes a store that was filled in another way look as if a round had written it.
+  // Makes a store that a StoreBuilder has filled look as if a round had written it.
   static absl::Status Seed(RowStore& store, const StoredCounts& counts, uint64_t highest_sequence,
                            const v1::RecoveryPoint& point);
 
@@ -61,4 +62,4 @@ class WriteBack {
   uint64_t highest_sequence_ = 0;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -1,11 +1,16 @@
 // What each operation does to a row. Journals are replayed through this file, so its results are part of their format.
 #include "server/table/block_edit.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 
+#include "common/id_index.h"
 #include "common/math/vector_ops.h"
+#include "common/status.h"
+#include "common/table_spec.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 using Change = v1::RowChange;
@@ -22,13 +27,67 @@ double Power(double base, uint32_t exponent) {
   return power;
 }
 
+absl::Status CheckBytes(size_t ids, size_t bytes_each, const std::string& field, absl::string_view what) {
+  if (field.size() == ids * bytes_each) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(ids, " ids need ", ids * bytes_each, " bytes of ", what, ", but have ", field.size()));
+}
+
+absl::Status CheckSizes(Change::Operation operation, const v1::RowBlock& block, const Table& table, size_t ids) {
+  const bool assigns = operation == Change::ASSIGN;
+  const bool only_counts = assigns && block.values().empty() && !block.counts().empty();
+  const bool has_values = operation != Change::REMOVE && operation != Change::SHRINK && !only_counts;
+  if (!IsWireType(block.value_type())) return absl::InvalidArgumentError("its values have a type that cannot be sent");
+  if (assigns && !block.counts().empty() && !table.keeps_counts) {
+    return absl::InvalidArgumentError("counts can be assigned only in a table that was made with keep_counts");
+  }
+  absl::Status status =
+      CheckBytes(ids, has_values ? EncodedBytes(block.value_type(), table.dim) : 0, block.values(), "values");
+  const auto check_optional = [&](bool allowed, size_t bytes_each, const std::string& field, absl::string_view what) {
+    if (!field.empty()) status.Update(CheckBytes(ids, allowed ? bytes_each : 0, field, what));
+  };
+  check_optional(assigns || operation == Change::PUSH, sizeof(Tally), block.counts(), "counts");
+  check_optional(assigns && has_values, table.optimizer.state_floats() * sizeof(float), block.state(),
+                 "optimizer state");
+  check_optional(assigns, sizeof(uint32_t), block.idle_s(), "idle times");
+  return status;
+}
+
+absl::Status CheckDistinct(std::span<const uint64_t> ids) {
+  IdIndex seen;
+  seen.Reserve(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (seen.Insert(ids[i]) != i) return absl::InvalidArgumentError(absl::StrCat("id ", ids[i], " repeats"));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-Stamp Stamp::Of(uint64_t sequence, const v1::Record& record) {
+absl::StatusOr<BlockEdit> BlockEdit::Check(const Change& change, const v1::RowBlock& block, Table& table) {
+  if (table.serving_copy) return absl::FailedPreconditionError("it is from a serving copy, and cannot be changed");
+  if (change.operation() == Change::SHRINK) EMBER_RETURN_IF_ERROR(ValidateShrink(table.spec, change.shrink()));
+  BlockEdit edit(change, table);
+  edit.ids_ = Unpacked<uint64_t>(block.ids());
+  EMBER_RETURN_IF_ERROR(CheckSizes(change.operation(), block, table, edit.ids_.size()));
+  edit.values_ = UnpackedFloats(block.value_type(), block.values(), edit.decoded_);
+  edit.tallies_ = Unpacked<Tally>(block.counts());
+  edit.state_ = Unpacked<float>(block.state());
+  edit.idle_s_ = Unpacked<uint32_t>(block.idle_s());
+  if (!AllFinite(edit.values_)) return absl::InvalidArgumentError("a value is NaN or infinite");
+  if (!std::ranges::all_of(edit.tallies_, &Tally::valid))
+    return absl::InvalidArgumentError("a count is negative or not finite");
+  if (!table.optimizer.IsValidState(edit.state_))
+    return absl::InvalidArgumentError("no update could leave that optimizer state");
+  EMBER_RETURN_IF_ERROR(CheckDistinct(edit.ids_));
+  return edit;
+}
+
+Stamp Stamp::Of(uint64_t sequence, const v1::Record& record, uint64_t newest_stored) {
   // A sync job must repeat to the bit, and its sequence numbers depend on timing and on the number of servers.
   const v1::JobProgress& progress = record.job().progress();
   const uint64_t step = std::max(progress.step(), progress.partial().step());
-  return {sequence, record.time(), HashId(step != 0 ? ~step : sequence)};
+  return {sequence, record.time(), HashId(step != 0 ? ~step : sequence), newest_stored};
 }
 
 uint64_t BlockEdit::Apply(const Stamp& stamp, std::span<const uint32_t> positions, ptrdiff_t shift,
@@ -40,8 +99,10 @@ uint64_t BlockEdit::Apply(const Stamp& stamp, std::span<const uint32_t> position
   uint64_t removed = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
     Row& row = *rows[i];
-    // Only in replay can a row be at or past the record.
-    if (row.sequence >= stamp.sequence) continue;
+    if (const uint64_t last_change = row.sequence; last_change >= stamp.sequence) {
+      CHECK_LE(last_change, stamp.newest_stored) << "a row's stamp would make it skip record " << stamp.sequence;
+      continue;
+    }
     const size_t index = positions[i] + shift;
     const RowKind before = row.kind;
     if (before == RowKind::kAbsent && table_->keeps_counts) TallyOf(row) = {0, 0, 0};
@@ -170,4 +231,4 @@ void BlockEdit::FinishUpdates(const Stamp& stamp) {
   narrow_rows_.clear();
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -6,16 +6,18 @@
 #include "absl/status/statusor.h"
 #include "server/table/table.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // What a change takes from its record.
 struct Stamp {
-  static Stamp Of(uint64_t sequence, const v1::Record& record);
+  static Stamp Of(uint64_t sequence, const v1::Record& record, uint64_t newest_stored);
 
   uint64_t sequence;
   uint32_t time;
   // For admission and rounding.
   uint64_t seed;
+  // For a replayed record, the highest stamp that a row may have brought from the store. For a new record, 0.
+  uint64_t newest_stored;
 };
 
 // One table's part of a change, checked so that applying it cannot fail. It points into the request.
@@ -25,8 +27,8 @@ class BlockEdit {
 
   BlockEdit(BlockEdit&&) = default;
 
-  // Changes those of `rows` that are older than the stamp. Row `i` is that of the block's id `positions[i] + shift`.
-  // Returns how many with weights it deleted.
+  // Changes the rows, except those that were stored with this change in them. Row `i` is that of the block's id
+  // `positions[i] + shift`. Returns how many rows with weights it deleted.
   uint64_t Apply(const Stamp& stamp, std::span<const uint32_t> positions, ptrdiff_t shift, std::span<Row* const> rows);
 
   double lr = 0;
@@ -66,4 +68,4 @@ class BlockEdit {
   uint64_t overflows_ = 0;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -1,11 +1,12 @@
 #include "server/table/catalog.h"
 
 #include "common/limits.h"
+#include "common/refusal.h"
 #include "common/status.h"
 #include "common/table_spec.h"
 #include "common/text.h"
 
-namespace emberps {
+namespace emberps::server {
 
 Catalog::Catalog(const v1::RecoveryPoint& point, std::map<uint32_t, RowCounts> stored_rows)
     : stored_rows_at_start_(std::move(stored_rows)), next_key_prefix_(std::max(point.next_key_prefix(), 1U)) {
@@ -17,29 +18,45 @@ Catalog::Catalog(const v1::RecoveryPoint& point, std::map<uint32_t, RowCounts> s
 }
 
 void Catalog::Save(v1::RecoveryPoint& point) const {
+  const MutexLock lock(mutex_);
   for (const auto& [name, table] : tables_) *point.add_tables() = table->Save();
   point.set_next_key_prefix(next_key_prefix_);
 }
 
 absl::StatusOr<std::shared_ptr<Table>> Catalog::Find(const v1::TableRef& ref) const {
+  const MutexLock lock(mutex_);
   const auto found = tables_.find(ref.name());
-  if (found == tables_.end()) return absl::NotFoundError("there is no table " + Quoted(ref.name()));
+  if (found == tables_.end()) return Refuse(v1::Refusal::NO_SUCH_TABLE, "there is no table " + Quoted(ref.name()));
   if (ref.id() != 0 && ref.id() != found->second->id) {
-    return absl::NotFoundError(absl::StrCat("table ", Quoted(ref.name()), " has been replaced since it was opened"));
+    return Refuse(v1::Refusal::NO_SUCH_TABLE,
+                  absl::StrCat("table ", Quoted(ref.name()), " has been replaced since it was opened"));
   }
   return found->second;
 }
 
 std::vector<std::shared_ptr<Table>> Catalog::tables() const {
+  const MutexLock lock(mutex_);
   std::vector<std::shared_ptr<Table>> all;
   all.reserve(tables_.size());
   for (const auto& [name, table] : tables_) all.push_back(table);
   return all;
 }
 
+void Catalog::AwaitFilled(const Table& table, Deadline deadline) const {
+  const MutexLock lock(mutex_);
+  while (!table.filled && !table.dropped && changed_.WaitUntil(mutex_, deadline)) {
+  }
+}
+
+uint32_t Catalog::TakeKeyPrefix() {
+  const MutexLock lock(mutex_);
+  return next_key_prefix_++;
+}
+
 absl::StatusOr<bool> Catalog::WouldCreate(const v1::CreateTable& create) const {
   EMBER_RETURN_IF_ERROR(ValidateSpec(create.spec()));
   if (create.id() == 0) return absl::InvalidArgumentError("a new table needs an id");
+  const MutexLock lock(mutex_);
   const auto found = tables_.find(create.spec().name());
   if (found == tables_.end()) {
     if (tables_.size() < kMaxTables) return true;
@@ -72,6 +89,7 @@ absl::StatusOr<bool> Catalog::WouldChange(const v1::WriteRequest& request) const
 
 Catalog::Effects Catalog::Apply(const v1::Record& record) {
   const v1::WriteRequest& request = record.request();
+  const MutexLock lock(mutex_);
   Effects effects;
   if (request.has_create_table()) {
     v1::StoredTable stored;
@@ -90,6 +108,7 @@ Catalog::Effects Catalog::Apply(const v1::Record& record) {
   } else if (request.has_mark_filled()) {
     tables_.at(request.mark_filled().name())->filled = true;
   }
+  changed_.NotifyAll();
   return effects;
 }
 
@@ -106,4 +125,4 @@ std::shared_ptr<Table> Catalog::Drop(const std::string& name) {
   return node.mapped();
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -5,9 +5,9 @@
 #include "common/status.h"
 #include "common/text.h"
 
-namespace emberps {
+namespace emberps::server {
 
-absl::Status RequestRows::Add(const Ledger& ledger, Shard shard, const v1::TableRef& ref,
+absl::Status RequestRows::Add(const Catalog& catalog, Shard shard, const v1::TableRef& ref,
                               const std::string& packed_ids) {
   const std::span<const uint64_t> ids = Unpacked<uint64_t>(packed_ids);
   if (ids.size_bytes() != packed_ids.size()) {
@@ -18,7 +18,7 @@ absl::Status RequestRows::Add(const Ledger& ledger, Shard shard, const v1::Table
     return absl::InvalidArgumentError(
         absl::StrCat("a request may hold at most ", kMaxIdsPerRequest, " ids, in ", kMaxTables, " blocks"));
   }
-  EMBER_ASSIGN_OR_RETURN(std::shared_ptr<Table> table, ledger.FindTable(ref));
+  EMBER_ASSIGN_OR_RETURN(std::shared_ptr<Table> table, catalog.Find(ref));
   const auto begin = static_cast<uint32_t>(keys_.size());
   keys_.resize(begin + ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
@@ -38,4 +38,4 @@ void RequestRows::EmptyLastBlock() {
   blocks_.back().ids = {};
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

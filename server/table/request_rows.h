@@ -7,9 +7,9 @@
 
 #include "absl/status/status.h"
 #include "common/shard.h"
-#include "server/table/ledger.h"
+#include "server/table/catalog.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // The rows that one request names, table by table, as keys of the cache. It points into the request.
 class RequestRows {
@@ -22,7 +22,7 @@ class RequestRows {
   };
 
   // Checks that the table exists, and that the ids are whole, of this shard and not too many.
-  absl::Status Add(const Ledger& ledger, Shard shard, const v1::TableRef& ref, const std::string& packed_ids);
+  absl::Status Add(const Catalog& catalog, Shard shard, const v1::TableRef& ref, const std::string& packed_ids);
   // Takes the last block's rows out again, and leaves it empty.
   void EmptyLastBlock();
 
@@ -45,4 +45,4 @@ class RequestRows {
   std::vector<RowKey> keys_;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -1,19 +1,20 @@
 #include "server/table/row_edit.h"
 
 #include "absl/container/flat_hash_set.h"
+#include "common/refusal.h"
 #include "common/status.h"
 #include "common/text.h"
 
-namespace emberps {
+namespace emberps::server {
 
-absl::StatusOr<RowEdit> RowEdit::Check(const Ledger& ledger, Shard shard, const v1::RowChange& change) {
+absl::StatusOr<RowEdit> RowEdit::Check(const Catalog& catalog, Shard shard, const v1::RowChange& change) {
   if (!v1::RowChange::Operation_IsValid(change.operation())) {
     return absl::InvalidArgumentError("the request has an operation that this server does not know");
   }
   RowEdit edit;
   absl::flat_hash_set<const Table*> tables;
   for (const v1::RowBlock& block : change.blocks()) {
-    EMBER_RETURN_IF_ERROR(edit.rows_.Add(ledger, shard, block.table(), block.ids()));
+    EMBER_RETURN_IF_ERROR(edit.rows_.Add(catalog, shard, block.table(), block.ids()));
     Table& table = *edit.rows_.blocks().back().table;
     absl::StatusOr<BlockEdit> checked = tables.insert(&table).second
                                             ? BlockEdit::Check(change, block, table)
@@ -28,7 +29,7 @@ absl::Status RowEdit::Bind() {
   for (size_t number = 0; number < blocks_.size(); ++number) {
     const Table& bound = table(number);
     if (bound.dropped)
-      return absl::NotFoundError(absl::StrCat("table ", Quoted(bound.spec.name()), " has been dropped"));
+      return Refuse(v1::Refusal::NO_SUCH_TABLE, absl::StrCat("table ", Quoted(bound.spec.name()), " has been dropped"));
     blocks_[number].lr = bound.lr;
   }
   return absl::OkStatus();
@@ -47,4 +48,4 @@ uint64_t RowEdit::Apply(const Stamp& stamp, PinnedRows& pinned, size_t first) {
   return removed;
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

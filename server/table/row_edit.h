@@ -8,12 +8,12 @@
 #include "server/table/block_edit.h"
 #include "server/table/request_rows.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // A change to rows that has passed every check, so that applying it cannot fail. It points into the request.
 class RowEdit {
  public:
-  static absl::StatusOr<RowEdit> Check(const Ledger& ledger, Shard shard, const v1::RowChange& change);
+  static absl::StatusOr<RowEdit> Check(const Catalog& catalog, Shard shard, const v1::RowChange& change);
 
   std::span<const RowKey> keys() const { return rows_.keys(); }
   const Table& table(size_t block) const { return *rows_.blocks()[block].table; }
@@ -22,13 +22,13 @@ class RowEdit {
   // under the lock that numbers changes.
   absl::Status Bind();
 
-  // Changes the rows that are older than the stamp. `pinned` holds the keys from number `first` on. Returns how many
-  // with weights it deleted.
-  uint64_t Apply(const Stamp& stamp, PinnedRows& pinned, size_t first = 0);
+  // Changes the rows of `pinned`, which holds keys from number `first` on. Returns how many rows with weights it
+  // deleted.
+  uint64_t Apply(const Stamp& stamp, PinnedRows& pinned, size_t first);
 
  private:
   RequestRows rows_;
   std::vector<BlockEdit> blocks_;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -8,7 +8,7 @@
 #include "common/status.h"
 #include "server/table/request_rows.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 using Asked = v1::ReadRequest::Block;
@@ -75,18 +75,15 @@ absl::Status CopyOut(const RequestRows& wanted, bool initialize, size_t floats, 
 
 }  // namespace
 
-absl::Status ReadRows(const Ledger& ledger, Shard shard, RowCache& cache, const v1::ReadRequest& request,
+absl::Status ReadRows(const Catalog& catalog, Shard shard, RowCache& cache, const v1::ReadRequest& request,
                       v1::ReadReply& reply) {
-  EMBER_RETURN_IF_ERROR(ledger.CheckPosition(request.seen()));
   if (!v1::ReadRequest::Missing_IsValid(request.missing())) {
     return absl::InvalidArgumentError("the request treats missing rows in a way that this server does not know");
   }
-  reply.set_origin(ledger.origin());
-  reply.set_current_origin(ledger.origin());
   RequestRows wanted;
   size_t reply_bytes = 0;
   for (const Asked& asked : request.blocks()) {
-    EMBER_RETURN_IF_ERROR(wanted.Add(ledger, shard, asked.table(), asked.ids()));
+    EMBER_RETURN_IF_ERROR(wanted.Add(catalog, shard, asked.table(), asked.ids()));
     EMBER_RETURN_IF_ERROR(CheckOptions(asked));
     const Table& table = *wanted.blocks().back().table;
     v1::ReadReply::Block& answer = *reply.add_blocks();
@@ -120,11 +117,11 @@ absl::Status ReadRows(const Ledger& ledger, Shard shard, RowCache& cache, const 
   return absl::OkStatus();
 }
 
-absl::Status ScanRows(const Ledger& ledger, const RowStore& store, const v1::ScanRequest& request,
+absl::Status ScanRows(const Catalog& catalog, const RowStore& store, const v1::ScanRequest& request,
                       v1::ScanReply& reply) {
   // Of stored rows, which may be a quarter of the size of their floats.
   constexpr size_t kPageBytes = size_t{2} << 20;
-  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, ledger.FindTable(request.table()));
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, catalog.Find(request.table()));
   std::vector<float> weights(table->dim);
   const auto add = [&](uint64_t hash, absl::string_view row) {
     if (request.ids_only() ? !HeaderOf(row).present() : !HeaderOf(row).has_weights()) return;
@@ -138,10 +135,10 @@ absl::Status ScanRows(const Ledger& ledger, const RowStore& store, const v1::Sca
   EMBER_ASSIGN_OR_RETURN(const std::optional<uint64_t> next,
                          store.ReadPage(table->KeyAt(request.first_hash()), kPageBytes, add));
   // Its rows may have gone from the store in the middle of the page.
-  EMBER_RETURN_IF_ERROR(ledger.FindTable(request.table()).status());
+  EMBER_RETURN_IF_ERROR(catalog.Find(request.table()).status());
   reply.set_next_hash(next.value_or(0));
   reply.set_done(!next);
   return absl::OkStatus();
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -4,16 +4,16 @@
 #include "common/shard.h"
 #include "emberps_v1/rows.pb.h"
 #include "server/storage/cache/row_cache.h"
-#include "server/table/ledger.h"
+#include "server/table/catalog.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // Answers a pull or a lookup. Each row is read whole, but changes may land between two rows.
-absl::Status ReadRows(const Ledger& ledger, Shard shard, RowCache& cache, const v1::ReadRequest& request,
+absl::Status ReadRows(const Catalog& catalog, Shard shard, RowCache& cache, const v1::ReadRequest& request,
                       v1::ReadReply& reply);
 
 // Answers a scan from the store alone, which must have the table as of the request's `as_of`.
-absl::Status ScanRows(const Ledger& ledger, const RowStore& store, const v1::ScanRequest& request,
+absl::Status ScanRows(const Catalog& catalog, const RowStore& store, const v1::ScanRequest& request,
                       v1::ScanReply& reply);
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -4,7 +4,7 @@
 #include "common/table_spec.h"
 #include "server/storage/cache/row_arena.h"
 
-namespace emberps {
+namespace emberps::server {
 
 Table::Table(const v1::StoredTable& stored, std::optional<RowCounts> stored_counts)
     : spec(stored.spec()),
@@ -56,4 +56,4 @@ v1::TableInfo Table::Describe() const {
   return info;
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

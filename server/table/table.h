@@ -12,7 +12,7 @@
 #include "emberps_v1/stored.pb.h"
 #include "server/storage/row.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // One table on this server: its definition, its maths and its counters. Its rows are in the cache and the store.
 // Requests hold it by shared pointer, so it outlives a drop. Thread-safe.
@@ -70,4 +70,4 @@ struct Table {
   std::atomic<uint64_t> version;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -2,14 +2,16 @@
 // checksums.
 #include "absl/strings/str_cat.h"
 #include "common/hashing.h"
-#include "server/storage/checkpoint/manifest.h"
+#include "server/checkpoint/manifest.h"
 #include "server/storage/frame.h"
-#include "server/table/checkpoint/restore.h"
+#include "server/checkpoint/restore.h"
 #include "tests/fuzz/fuzzed_server.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace emberps::fuzz {
 namespace {
+
+using server::CheckpointFolder, server::FrameHeader, server::Progress;
 
 // The manifest comes first. Each part that it lists is then its blocks, and its index.
 enum Kind : char { kManifest = 'M', kBlock = 'B', kIndex = 'I' };
@@ -20,13 +22,13 @@ CheckpointFolder FolderOf(const ServerOptions& options) {
   return Required(CheckpointFolder::In(options.checkpoint_dir, kName));
 }
 
-v1::CheckpointReply Complete(Role& server, const v1::CheckpointRequest& request) {
+v1::CheckpointReply Complete(Node& server, const v1::CheckpointRequest& request) {
   v1::CheckpointReply reply;
   while (!reply.done()) Require(server.Checkpoint(request, reply, Soon()));
   return reply;
 }
 
-void Save(Role& server, uint64_t id, const v1::CheckpointRequest::Save& save) {
+void Save(Node& server, uint64_t id, const v1::CheckpointRequest::Save& save) {
   v1::CheckpointRequest request;
   request.set_operation(id);
   request.set_name(kName);
@@ -86,7 +88,7 @@ std::vector<Input> Seeds() {
   std::vector<Input> seeds;
   for (const std::vector<v1::WriteRequest>& history : SampleHistories()) {
     const ServerOptions options = SmallServer(FreshFolder());
-    const std::unique_ptr<Role> server = Required(Role::Open(options));
+    const std::unique_ptr<Node> server = Required(Node::Open(options));
     v1::CheckpointRequest::Save save;
     save.set_incremental(true);
     for (size_t number = 1; number <= history.size(); ++number) {
@@ -119,14 +121,14 @@ void Run(const Input& input) {
     }
   }
   std::filesystem::create_directories(folder.path());
-  Require(WriteManifestFile(folder.path() / "MANIFEST", manifest));
+  Require(server::WriteManifestFile(folder.path() / "MANIFEST", manifest));
 
   Require(CheckpointFolder::List(options.checkpoint_dir).status());
   if (!folder.ReadManifest().ok()) return;
   Progress progress;
   const bool sound = VerifyCheckpoint(folder, manifest, options.shard, progress).ok();
   (manifest.has_serving_type() ? options.serve : options.restore) = kName;
-  const absl::StatusOr<std::unique_ptr<Role>> server = Role::Open(options);
+  const absl::StatusOr<std::unique_ptr<Node>> server = Node::Open(options);
   Require(server.ok() || !sound, "it passes verify, and then: " + server.status().ToString());
   if (server.ok()) UseAndClose(**server);
 }

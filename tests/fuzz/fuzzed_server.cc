@@ -69,9 +69,9 @@ ServerOptions SmallServer(const std::filesystem::path& folder) {
 
 Deadline Soon() { return Clock::now() + std::chrono::seconds(5); }
 
-absl::Status Write(Role& server, const v1::WriteRequest& request) {
+absl::Status Write(Node& server, const v1::WriteRequest& request) {
   v1::WriteReply reply;
-  return Required(server.UseForTraining())->database->Write(request, reply, Soon());
+  return Required(server.replica().UseAsPrimary())->Write(request, reply, Soon());
 }
 
 std::vector<std::vector<v1::WriteRequest>> SampleHistories() {
@@ -93,7 +93,7 @@ v1::ReadRequest SampleRead() {
   return request;
 }
 
-void UseAndClose(Role& server) {
+void UseAndClose(Node& server) {
   v1::ServerStatus status;
   Require(server.Describe(/*brief=*/false, status));
   for (const v1::TableInfo& table : status.tables()) {
@@ -102,7 +102,7 @@ void UseAndClose(Role& server) {
     read.mutable_blocks(0)->mutable_table()->set_name(name);
     v1::ReadReply rows;
     server.Read(read, rows).IgnoreError();
-    if (server.UseForTraining().ok()) {
+    if (server.replica().UseAsPrimary().ok()) {
       Write(server, RowsChange(v1::RowChange::PUSH, name, kIds.size(), table.spec().dim())).IgnoreError();
     }
     v1::ScanRequest scan;

@@ -5,21 +5,23 @@
 #include <vector>
 
 #include "emberps_v1/rows.pb.h"
-#include "server/node/role.h"
+#include "server/service/node.h"
 
 namespace emberps::fuzz {
+
+using server::Node;
 
 // A lone server under `folder`, with the smallest cache.
 ServerOptions SmallServer(const std::filesystem::path& folder);
 
 Deadline Soon();
-absl::Status Write(Role& server, const v1::WriteRequest& request);
+absl::Status Write(Node& server, const v1::WriteRequest& request);
 
 // Histories that each make a table of another kind, named "t", and change it in every way that it allows.
 std::vector<std::vector<v1::WriteRequest>> SampleHistories();
 v1::ReadRequest SampleRead();
 
 // Reads, pushes to and scans whatever tables the server has come to hold, and closes it. Any of that may be refused.
-void UseAndClose(Role& server);
+void UseAndClose(Node& server);
 
 }  // namespace emberps::fuzz

@@ -8,6 +8,8 @@
 namespace emberps::fuzz {
 namespace {
 
+using server::DataDir, server::FrameHeader, server::Journal;
+
 enum Kind : char { kRecord = 'R', kBytes = 'B', kSynced = 'S' };
 
 std::string Framed(uint64_t number, const std::string& payload) {
@@ -21,7 +23,7 @@ std::vector<Input> Seeds() {
   for (const std::vector<v1::WriteRequest>& history : SampleHistories()) {
     const ServerOptions options = SmallServer(FreshFolder());
     {
-      const std::unique_ptr<Role> server = Required(Role::Open(options));
+      const std::unique_ptr<Node> server = Required(Node::Open(options));
       for (const v1::WriteRequest& request : history) Require(Write(*server, request));
     }
     Input& seed = seeds.emplace_back();
@@ -55,7 +57,7 @@ void Run(const Input& input) {
     }
   }
   WriteBytes(folder / "00000000000000000001.log", segment);
-  if (const absl::StatusOr<std::unique_ptr<Role>> server = Role::Open(options); server.ok()) UseAndClose(**server);
+  if (const absl::StatusOr<std::unique_ptr<Node>> server = Node::Open(options); server.ok()) UseAndClose(**server);
 }
 
 }  // namespace emberps::fuzz

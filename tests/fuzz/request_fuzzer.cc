@@ -10,20 +10,20 @@ namespace {
 enum Kind : char { kWrite = 'W', kRead = 'R', kScan = 'S' };
 
 // Opening a server takes as long as many inputs, so they share one, and each leaves it without tables.
-Role& SharedServer() {
+Node& SharedServer() {
   constexpr int kInputsPerStart = 200;
   static const ServerOptions options = SmallServer(FreshFolder());
-  static std::unique_ptr<Role> server;
+  static std::unique_ptr<Node> server;
   if (static int inputs = 0; inputs++ % kInputsPerStart == 0) {
     server.reset();
-    server = Required(Role::Open(options));
+    server = Required(Node::Open(options));
     // Its threads must end before RocksDB's static objects, which are younger than `server`.
     if (inputs == 1) std::atexit([] { server.reset(); });
   }
   return *server;
 }
 
-void DropTables(Role& server) {
+void DropTables(Node& server) {
   v1::ServerStatus status;
   Require(server.Describe(/*brief=*/false, status));
   for (const v1::TableInfo& table : status.tables()) {
@@ -61,7 +61,7 @@ const google::protobuf::Message* MessageOf(char kind) {
 }
 
 void Run(const Input& input) {
-  Role& server = SharedServer();
+  Node& server = SharedServer();
   for (const auto& [kind, bytes] : input) {
     if (v1::WriteRequest write; kind == kWrite && write.ParseFromString(bytes)) {
       Write(server, write).IgnoreError();

@@ -7,7 +7,7 @@
 #include "tests/support/run_program.h"
 #include "tests/support/status_matchers.h"
 
-namespace emberps {
+namespace emberps::server {
 
 v1::TableSpec Spec(const std::string& text) {
   v1::TableSpec spec;
@@ -29,6 +29,7 @@ void TestDatabase::Reopen(bool clean) {
   absl::StatusOr<std::unique_ptr<Database>> opened = Database::Open(folder_.path(), options);
   RequireOk(opened.status());
   database_ = *std::move(opened);
+  RequireOk(database_->BecomePrimary());
 }
 
 absl::Status TestDatabase::Write(v1::WriteRequest request) {
@@ -75,9 +76,9 @@ absl::StatusOr<std::vector<float>> TestDatabase::Read(const std::string& table, 
 v1::TableInfo TestDatabase::Info(const std::string& table) {
   v1::TableRef ref;
   ref.set_name(table);
-  const absl::StatusOr<std::shared_ptr<Table>> found = database_->ledger().FindTable(ref);
+  const absl::StatusOr<std::shared_ptr<Table>> found = database_->catalog().Find(ref);
   RequireOk(found.status());
   return (*found)->Describe();
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "server/table/database.h"
+#include "server/database/database.h"
 #include "tests/support/temp_dir.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // A spec from its text format.
 v1::TableSpec Spec(const std::string& text);
@@ -40,4 +40,4 @@ class TestDatabase {
   std::unique_ptr<Database> database_;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

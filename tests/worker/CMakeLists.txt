@@ -1,4 +1,4 @@
-emberps_tests(worker_tests emberps_worker_core emberps_storage)
+emberps_tests(worker_tests emberps_worker_core emberps_checkpoint)
 add_dependencies(worker_tests ps_server ps_ctl)
 
 add_subdirectory(transfer)

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "emberps/worker.h"
-#include "server/storage/checkpoint/manifest.h"
+#include "server/checkpoint/manifest.h"
 #include "tests/support/run_program.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_cluster.h"
@@ -265,9 +265,9 @@ TEST_F(Checkpoints, ADamagedOneIsRefusedAndTheServersKeepWhatTheyHold) {
     std::ofstream(file, std::ios::binary) << bytes;
   };
   const auto edit = [&](const std::function<void(v1::Manifest&)>& change) {
-    v1::Manifest edited = Must(ReadManifestFile(manifest));
+    v1::Manifest edited = Must(server::ReadManifestFile(manifest));
     change(edited);
-    RequireOk(WriteManifestFile(manifest, edited));
+    RequireOk(server::WriteManifestFile(manifest, edited));
   };
   const std::vector<std::pair<std::string, std::function<void()>>> damages = {
       {"fails its checksum", [&] { flip(Parts("bad").back()); }},

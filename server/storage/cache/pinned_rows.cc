@@ -5,7 +5,7 @@
 #include "common/status.h"
 #include "server/storage/cache/row_spill.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 // Together with the pins of reads, this fits a slot's 8-bit count.
@@ -20,19 +20,19 @@ PinnedRows::~PinnedRows() {
   if (!reserved_) return;
   for (size_t number = 0; number < states_.size() && !applied_; ++number) {
     Stripe& stripe = *striped_.groups[number].stripe;
-    const std::lock_guard lock(stripe.mutex);
+    const MutexLock lock(stripe.mutex);
     if (states_[number].promised) stripe.arena.EndPromise(states_[number].reserved_bytes);
-    for (Slot* slot : SlotsOf(number)) {
-      if (slot != nullptr) --slot->pins;
+    for (Slot* slot : SlotsOf(number, stripe.arena)) {
+      if (slot != nullptr) slot->Unpin();
     }
-    stripe.changed.notify_all();
+    stripe.changed.NotifyAll();
   }
-  const std::lock_guard lock(cache_.reservation_mutex_);
+  const MutexLock lock(cache_.reservation_mutex_);
   for (size_t number = 0; number < states_.size(); ++number) {
     cache_.reserved_bytes_[striped_.groups[number].stripe_number] -= states_[number].reserved_bytes;
   }
   --cache_.reservations_;
-  cache_.reservation_freed_.notify_all();
+  cache_.reservation_freed_.NotifyAll();
 }
 
 absl::Status PinnedRows::Reserve(Deadline deadline) {
@@ -46,16 +46,18 @@ absl::Status PinnedRows::Reserve(Deadline deadline) {
                        cache_.max_change_bytes(), " bytes of rows"));
     }
   }
-  const auto fits = [&] {
+  const auto fits = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache_.reservation_mutex_) {
     for (size_t number = 0; number < states_.size(); ++number) {
       const size_t reserved = cache_.reserved_bytes_[striped_.groups[number].stripe_number];
       if (reserved + states_[number].reserved_bytes > limit) return false;
     }
     return cache_.reservations_ < kMostChangesAtOnce;
   };
-  std::unique_lock lock(cache_.reservation_mutex_);
-  if (!cache_.reservation_freed_.wait_until(lock, deadline, fits)) {
-    return absl::UnavailableError("the cache is busy with other changes");
+  const MutexLock lock(cache_.reservation_mutex_);
+  while (!fits()) {
+    if (!cache_.reservation_freed_.WaitUntil(cache_.reservation_mutex_, deadline) && !fits()) {
+      return absl::UnavailableError("the cache is busy with other changes");
+    }
   }
   for (size_t number = 0; number < states_.size(); ++number) {
     cache_.reserved_bytes_[striped_.groups[number].stripe_number] += states_[number].reserved_bytes;
@@ -68,23 +70,22 @@ absl::Status PinnedRows::Reserve(Deadline deadline) {
 absl::Status PinnedRows::Pin(Deadline deadline) {
   if (slots_.empty()) return absl::OkStatus();
   EMBER_RETURN_IF_ERROR(Reserve(deadline));
-  std::vector<uint32_t> missed;
-  for (size_t number = 0; number < states_.size(); ++number) EMBER_RETURN_IF_ERROR(PinGroup(number, deadline, missed));
-  return missed.empty() ? absl::OkStatus() : Load(missed);
+  for (size_t number = 0; number < states_.size(); ++number) EMBER_RETURN_IF_ERROR(PinGroup(number, deadline));
+  return absl::OkStatus();
 }
 
-absl::Status PinnedRows::PinGroup(size_t number, Deadline deadline, std::vector<uint32_t>& missed) {
+absl::Status PinnedRows::PinGroup(size_t number, Deadline deadline) {
   const StripedKeys::Group& group = striped_.groups[number];
   Stripe& stripe = *group.stripe;
-  RowArena& arena = stripe.arena;
-  const size_t missed_before = missed.size();
+  const size_t missed_before = missed_.size();
   const auto pin = [&](uint32_t at) {
-    ++slots_[at]->pins;
-    if (!slots_[at]->loaded) missed.push_back(at);
+    slots_[at]->Pin();
+    if (!slots_[at]->loaded) missed_.push_back(at);
   };
 
-  std::unique_lock lock(stripe.mutex);
-  if (TryPromise(number)) return absl::OkStatus();
+  const MutexLock lock(stripe.mutex);
+  RowArena& arena = stripe.arena;
+  if (TryPromise(number, arena)) return absl::OkStatus();
   states_[number].moves = arena.moves();
   arena.Find(group.Of(striped_.keys), 0, group.Of(slots_));
   // Cached rows first, or making room for the others could evict them.
@@ -105,22 +106,21 @@ absl::Status PinnedRows::PinGroup(size_t number, Deadline deadline, std::vector<
            (slots_[at] = arena.Insert(striped_.keys[at])) == nullptr) {
       cache_.request_write_back_();
       waited = true;
-      if (stripe.changed.wait_until(lock, deadline) == std::cv_status::timeout) {
+      if (!stripe.changed.WaitUntil(stripe.mutex, deadline)) {
         return absl::UnavailableError("the cache is full of rows that are not written back yet");
       }
     }
     pin(at);
   }
   if (uncached > 0) cache_.RequestWriteBackIfCrowded(arena);
-  stripe.misses += missed.size() - missed_before;
-  stripe.hits += group.end - group.begin - (missed.size() - missed_before);
+  stripe.misses += missed_.size() - missed_before;
+  stripe.hits += group.end - group.begin - (missed_.size() - missed_before);
   return absl::OkStatus();
 }
 
 // Finding a row costs more than updating it, and this way each is found only once.
-bool PinnedRows::TryPromise(size_t number) {
+bool PinnedRows::TryPromise(size_t number, RowArena& arena) {
   const StripedKeys::Group& group = striped_.groups[number];
-  RowArena& arena = group.stripe->arena;
   for (uint32_t at = group.begin; at < group.end; ++at) {
     const uint32_t table = striped_.keys[at].table;
     if ((at == group.begin || table != striped_.keys[at - 1].table) && !arena.IsWhole(table)) return false;
@@ -128,9 +128,8 @@ bool PinnedRows::TryPromise(size_t number) {
   return states_[number].promised = arena.Promise(states_[number].reserved_bytes);
 }
 
-void PinnedRows::FindOrAddPromised(size_t number, RowArena::OnFound on_ready) {
+void PinnedRows::FindOrAddPromised(size_t number, RowArena& arena, RowArena::OnFound on_ready) {
   const StripedKeys::Group& group = striped_.groups[number];
-  RowArena& arena = group.stripe->arena;
   const std::span<const RowKey> keys = group.Of(striped_.keys);
   const std::span<Slot*> slots = group.Of(slots_);
   bool added = false;
@@ -148,42 +147,41 @@ void PinnedRows::FindOrAddPromised(size_t number, RowArena::OnFound on_ready) {
     on_ready(begin, end);
   });
   arena.EndPromise(states_[number].reserved_bytes);
-  group.stripe->hits += keys.size();
   if (added) cache_.RequestWriteBackIfCrowded(arena);
 }
 
-void PinnedRows::PrefetchAndUnpin(size_t number, RowArena::OnFound on_ready) {
+void PinnedRows::PrefetchAndUnpin(size_t number, const RowArena& arena, RowArena::OnFound on_ready) {
   constexpr size_t kLead = 16;
   const std::span<const RowKey> keys = striped_.groups[number].Of(striped_.keys);
-  const std::span<Slot*> slots = SlotsOf(number);
+  const std::span<Slot*> slots = SlotsOf(number, arena);
   for (size_t i = 0; i < slots.size(); ++i) {
     if (i + kLead < slots.size()) {
       __builtin_prefetch(slots[i + kLead]);
       PrefetchRow(&slots[i + kLead]->row, keys[i + kLead].floats);
     }
-    --slots[i]->pins;
+    slots[i]->Unpin();
     if ((i + 1) % RowArena::kChunk == 0 || i + 1 == slots.size())
       on_ready(i / RowArena::kChunk * RowArena::kChunk, i + 1);
   }
 }
 
-absl::Status PinnedRows::Load(std::span<const uint32_t> missed) {
+absl::Status PinnedRows::Load() {
+  if (missed_.empty()) return absl::OkStatus();
   RowCache::Fetched fetched;
-  EMBER_RETURN_IF_ERROR(fetched.Fetch(cache_.store_, striped_.keys, missed));
-  auto next = missed.begin();
+  EMBER_RETURN_IF_ERROR(fetched.Fetch(cache_.store_, striped_.keys, missed_));
+  auto next = missed_.begin();
   for (size_t number = 0; number < states_.size(); ++number) {
     const StripedKeys::Group& group = striped_.groups[number];
-    if (next == missed.end() || *next >= group.end) continue;
-    const std::lock_guard lock(group.stripe->mutex);
-    const std::span<Slot*> slots = SlotsOf(number);
-    for (; next != missed.end() && *next < group.end; ++next) fetched.Fill(*next, *slots[*next - group.begin]);
+    if (next == missed_.end() || *next >= group.end) continue;
+    const MutexLock lock(group.stripe->mutex);
+    const std::span<Slot*> slots = SlotsOf(number, group.stripe->arena);
+    for (; next != missed_.end() && *next < group.end; ++next) fetched.Fill(*next, *slots[*next - group.begin]);
   }
   return absl::OkStatus();
 }
 
-std::span<Slot*> PinnedRows::SlotsOf(size_t number) {
+std::span<Slot*> PinnedRows::SlotsOf(size_t number, const RowArena& arena) {
   const StripedKeys::Group& group = striped_.groups[number];
-  const RowArena& arena = group.stripe->arena;
   if (std::exchange(states_[number].moves, arena.moves()) != arena.moves()) {
     for (uint32_t at = group.begin; at < group.end; ++at) {
       if (slots_[at] != nullptr) slots_[at] = arena.Find(striped_.keys[at]);
@@ -193,8 +191,9 @@ std::span<Slot*> PinnedRows::SlotsOf(size_t number) {
 }
 
 void PinnedRows::TakeTurns() {
+  const MutexLock lock(cache_.reservation_mutex_);
   for (size_t number = 0; number < states_.size(); ++number) {
-    states_[number].turn = striped_.groups[number].stripe->next_turn++;
+    states_[number].turn = cache_.next_turns_[striped_.groups[number].stripe_number]++;
   }
 }
 
@@ -203,9 +202,10 @@ void PinnedRows::Apply(uint64_t sequence, Editor editor) {
   for (size_t number = 0; number < states_.size(); ++number) {
     const StripedKeys::Group& group = striped_.groups[number];
     Stripe& stripe = *group.stripe;
-    std::unique_lock lock(stripe.mutex);
+    MutexLock lock(stripe.mutex);
     // Needs no deadline: the changes ahead have their rows pinned, and only compute.
-    stripe.changed.wait(lock, [&] { return stripe.turn == states_[number].turn; });
+    while (stripe.turn != states_[number].turn) stripe.changed.Wait(stripe.mutex);
+    RowArena& arena = stripe.arena;
     const std::shared_ptr<RowSpill> spill = stripe.spill;
     const auto edit = [&](size_t begin, size_t end) {
       const std::span<Slot*> slots = group.Of(slots_).subspan(begin, end - begin);
@@ -214,21 +214,21 @@ void PinnedRows::Apply(uint64_t sequence, Editor editor) {
       std::ranges::transform(slots, rows.begin(), [](Slot* slot) { return &slot->row; });
       editor(group.Of(striped_.positions).subspan(begin, end - begin), rows);
       for (Slot* slot : slots) {
-        if (slot->row.sequence == sequence && !slot->dirty)
-          stripe.arena.SetUnwritten(*slot, /*dirty=*/true, slot->writing);
+        if (slot->row.sequence == sequence && !slot->dirty) arena.SetUnwritten(*slot, /*dirty=*/true, slot->writing);
       }
     };
     if (states_[number].promised) {
-      FindOrAddPromised(number, edit);
+      FindOrAddPromised(number, arena, edit);
+      stripe.hits += group.end - group.begin;
     } else {
-      PrefetchAndUnpin(number, edit);
+      PrefetchAndUnpin(number, arena, edit);
     }
     ++stripe.turn;
-    stripe.changed.notify_all();
-    lock.unlock();
+    stripe.changed.NotifyAll();
+    lock.Unlock();
     if (spill) spill->WriteFullBuffers();
   }
   applied_ = true;
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

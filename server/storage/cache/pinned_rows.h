@@ -8,10 +8,10 @@
 #include "common/deadline.h"
 #include "server/storage/cache/row_cache.h"
 
-namespace emberps {
+namespace emberps::server {
 
-// The rows of one change on its way through the cache: Pin, TakeTurns, Apply. Once Pin has succeeded nothing can fail,
-// and once TakeTurns has been called Apply must follow. Used by one thread.
+// The rows of one change on its way through the cache: Pin, Load, TakeTurns, Apply. Once Load has succeeded nothing
+// can fail, and once TakeTurns has been called Apply must follow. Used by one thread at a time.
 class PinnedRows {
  public:
   // Gets some of the rows with their positions among the keys, ascending. It runs under a stripe's lock.
@@ -23,8 +23,12 @@ class PinnedRows {
   PinnedRows& operator=(const PinnedRows&) = delete;
   ~PinnedRows();
 
-  // Brings every row into the cache and holds it there. UNAVAILABLE if write-back has not made room by the deadline.
+  size_t size() const { return slots_.size(); }
+
+  // Holds a slot in the cache for every row. UNAVAILABLE if write-back has not made room by the deadline.
   absl::Status Pin(Deadline deadline);
+  // Fills the slots of the rows that were not cached. It waits only for the disk, and may be tried again.
+  absl::Status Load();
 
   // Joins the queue of each stripe. Call it under the lock that numbers changes, so that they pass in that order.
   void TakeTurns();
@@ -42,22 +46,24 @@ class PinnedRows {
   };
 
   absl::Status Reserve(Deadline deadline);
-  absl::Status PinGroup(size_t number, Deadline deadline, std::vector<uint32_t>& missed);
-  bool TryPromise(size_t number);
+  absl::Status PinGroup(size_t number, Deadline deadline);
+  // These take the arena of the group's stripe, which is locked.
+  bool TryPromise(size_t number, RowArena& arena);
   // Each calls `on_ready` for a chunk of the group's slots at a time.
-  void FindOrAddPromised(size_t number, RowArena::OnFound on_ready);
-  void PrefetchAndUnpin(size_t number, RowArena::OnFound on_ready);
-  absl::Status Load(std::span<const uint32_t> missed);
-  // The group's slots, found again if any have moved. Call it under the stripe's lock.
-  std::span<Slot*> SlotsOf(size_t number);
+  void FindOrAddPromised(size_t number, RowArena& arena, RowArena::OnFound on_ready);
+  void PrefetchAndUnpin(size_t number, const RowArena& arena, RowArena::OnFound on_ready);
+  // The group's slots, found again if any have moved.
+  std::span<Slot*> SlotsOf(size_t number, const RowArena& arena);
 
   RowCache& cache_;
   const StripedKeys striped_;
   std::vector<GroupState> states_;
   // Null unless pinned.
   std::vector<Slot*> slots_;
+  // The positions in `slots_` that are not loaded.
+  std::vector<uint32_t> missed_;
   bool reserved_ = false;
   bool applied_ = false;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -6,7 +6,7 @@
 
 #include "common/random_id.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 constexpr size_t kSmallestIndex = 256;
@@ -141,4 +141,4 @@ void RowArena::FitIndex() {
   index_.MoveTo({end - capacity, capacity});
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

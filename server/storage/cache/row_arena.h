@@ -1,5 +1,7 @@
 #pragma once
 
+#include <glog/logging.h>
+
 #include <cstdint>
 #include <span>
 
@@ -8,7 +10,7 @@
 #include "server/storage/cache/row_index.h"
 #include "server/storage/row.h"
 
-namespace emberps {
+namespace emberps::server {
 
 #pragma pack(push, 4)
 // A row in the cache. Its floats follow it in memory.
@@ -30,7 +32,11 @@ struct Slot {
   RowKey key() const { return {hash, table, floats}; }
   bool unwritten() const { return dirty || writing; }
 
-  // Takes what RocksDB holds, unless it is loaded already.
+  // A pinned row is never evicted.
+  void Pin() { CHECK(++pins != 0) << "a row has too many pins"; }
+  void Unpin() { CHECK(pins-- != 0) << "a row is unpinned more often than pinned"; }
+
+  // Copies in the stored row, unless the slot is loaded already.
   void Load(absl::string_view stored) {
     if (loaded) return;
     std::memcpy(static_cast<void*>(&row), stored.data(), stored.size());
@@ -76,7 +82,7 @@ class RowArena {
 
   uint64_t evictions() const { return evictions_; }
 
-  // Whether RocksDB is known to hold no row or marker of this table that is not cached too.
+  // Whether RocksDB is known to hold no row or tombstone of this table that is not cached too.
   bool IsWhole(uint32_t table) const { return whole_tables_.contains(table); }
   void SetWhole(uint32_t table) { whole_tables_.insert(table); }
   void ForgetTable(uint32_t table) { whole_tables_.erase(table); }
@@ -136,4 +142,4 @@ class RowArena {
   absl::flat_hash_set<uint32_t> whole_tables_;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -11,7 +11,7 @@
 #include "emberps_v1/status.pb.h"
 #include "server/storage/cache/row_spill.h"
 
-namespace emberps {
+namespace emberps::server {
 namespace {
 
 // Enough stripes that threads seldom meet, and few enough that a batch has many rows in each to prefetch.
@@ -44,6 +44,7 @@ RowCache::RowCache(std::span<char> memory, Shard shard, const RowStore& store, s
   stripe_bytes_ = memory.size() / count / 64 * 64;
   for (size_t i = 0; i < count; ++i) stripes_.emplace_back(memory.subspan(i * stripe_bytes_, stripe_bytes_));
   reserved_bytes_.resize(count);
+  next_turns_.resize(count);
 }
 
 RowCache::~RowCache() { munmap(memory_.data(), memory_.size()); }
@@ -78,7 +79,7 @@ bool RowCache::PinForRead(Stripe& stripe, const RowKey& key) const {
   Slot* slot = stripe.arena.Find(key);
   if (slot == nullptr) slot = stripe.arena.Insert(key);
   if (slot == nullptr || slot->pins >= kMostPins) return false;
-  ++slot->pins;
+  slot->Pin();
   stripe.read_pinned_bytes += slot->bytes();
   return true;
 }
@@ -94,8 +95,9 @@ absl::Status RowCache::Read(std::span<const RowKey> keys, size_t floats_wanted, 
     Stripe& stripe = *group.stripe;
     const size_t missed_before = missed.size();
     slots.resize(group.end - group.begin);
-    const std::lock_guard lock(stripe.mutex);
+    const MutexLock lock(stripe.mutex);
     stripe.arena.Find(group.Of(striped.keys), floats_wanted, slots, [&](size_t begin, size_t end) {
+      stripe.mutex.AssumeHeld();
       positions.resize(end - begin);
       rows.resize(end - begin);
       size_t hits = 0;
@@ -126,14 +128,14 @@ absl::Status RowCache::Read(std::span<const RowKey> keys, size_t floats_wanted, 
   auto next = pinned.begin();
   for (const StripedKeys::Group& group : striped.groups) {
     if (next == pinned.end() || *next >= group.end) continue;
-    const std::lock_guard lock(group.stripe->mutex);
+    const MutexLock lock(group.stripe->mutex);
     for (; next != pinned.end() && *next < group.end; ++next) {
       Slot& slot = *group.stripe->arena.Find(striped.keys[*next]);
       if (status.ok()) fetched.Fill(*next, slot);
-      --slot.pins;
+      slot.Unpin();
       group.stripe->read_pinned_bytes -= slot.bytes();
     }
-    group.stripe->changed.notify_all();
+    group.stripe->changed.NotifyAll();
   }
   EMBER_RETURN_IF_ERROR(status);
   for (const uint32_t at : missed) {
@@ -145,14 +147,14 @@ absl::Status RowCache::Read(std::span<const RowKey> keys, size_t floats_wanted, 
 
 void RowCache::AddEmptyTable(uint32_t table) {
   for (Stripe& stripe : stripes_) {
-    const std::lock_guard lock(stripe.mutex);
+    const MutexLock lock(stripe.mutex);
     stripe.arena.SetWhole(table);
   }
 }
 
 void RowCache::ForgetTable(uint32_t table) {
   for (Stripe& stripe : stripes_) {
-    const std::lock_guard lock(stripe.mutex);
+    const MutexLock lock(stripe.mutex);
     stripe.arena.ForgetTable(table);
   }
 }
@@ -164,7 +166,7 @@ absl::Status RowCache::Preload(uint32_t table, uint32_t floats, uint64_t rows, c
   // While a stripe evicts nothing, a row that it lacks is still as the snapshot has it.
   std::vector<uint64_t> evictions;
   for (Stripe& stripe : stripes_) {
-    const std::lock_guard lock(stripe.mutex);
+    const MutexLock lock(stripe.mutex);
     wanted_bytes += stripe.arena.used_bytes();
     whole &= stripe.arena.IsWhole(table);
     evictions.push_back(stripe.arena.evictions());
@@ -173,7 +175,7 @@ absl::Status RowCache::Preload(uint32_t table, uint32_t floats, uint64_t rows, c
   const auto load = [&](uint64_t hash, absl::string_view row) {
     const RowKey key{hash, table, floats};
     const uint32_t number = RangeOf(hash * shard_.count, stripes_.size());
-    const std::lock_guard lock(stripes_[number].mutex);
+    const MutexLock lock(stripes_[number].mutex);
     RowArena& arena = stripes_[number].arena;
     Slot* slot = arena.Find(key);
     if (slot == nullptr) slot = arena.Insert(key);
@@ -193,7 +195,7 @@ absl::Status RowCache::Preload(uint32_t table, uint32_t floats, uint64_t rows, c
   for (std::future<absl::Status>& scan : scans) status.Update(scan.get());
   if (!status.ok()) return absl::IsCancelled(status) ? absl::OkStatus() : status;
   for (size_t number = 0; number < stripes_.size(); ++number) {
-    const std::lock_guard lock(stripes_[number].mutex);
+    const MutexLock lock(stripes_[number].mutex);
     if (stripes_[number].arena.evictions() == evictions[number]) stripes_[number].arena.SetWhole(table);
   }
   return absl::OkStatus();
@@ -201,7 +203,7 @@ absl::Status RowCache::Preload(uint32_t table, uint32_t floats, uint64_t rows, c
 
 void RowCache::BeginSpill(const std::shared_ptr<RowSpill>& spill) {
   for (Stripe& stripe : stripes_) {
-    const std::lock_guard lock(stripe.mutex);
+    const MutexLock lock(stripe.mutex);
     stripe.spill = spill;
   }
 }
@@ -211,7 +213,7 @@ void RowCache::FinishSpill() {
   std::vector<RowKey> keys;
   std::vector<Slot*> slots;
   for (Stripe& stripe : stripes_) {
-    std::unique_lock lock(stripe.mutex);
+    MutexLock lock(stripe.mutex);
     const std::shared_ptr<RowSpill> spill = stripe.spill;
     keys.clear();
     stripe.arena.ForEachUnwritten([&](const Slot& slot) {
@@ -222,9 +224,9 @@ void RowCache::FinishSpill() {
       slots.resize(end - begin);
       stripe.arena.Find(std::span(keys).subspan(begin, end - begin), 0, slots);
       spill->Take(slots);
-      lock.unlock();
+      lock.Unlock();
       spill->WriteFullBuffers();
-      lock.lock();
+      lock.Lock();
     }
     stripe.spill = nullptr;
   }
@@ -233,7 +235,7 @@ void RowCache::FinishSpill() {
 void RowCache::Describe(v1::CacheStatus& status) {
   status.set_capacity_bytes(memory_.size());
   for (Stripe& stripe : stripes_) {
-    const std::lock_guard lock(stripe.mutex);
+    const MutexLock lock(stripe.mutex);
     status.set_used_bytes(status.used_bytes() + stripe.arena.used_bytes());
     status.set_unwritten_bytes(status.unwritten_bytes() + stripe.arena.unwritten_bytes());
     status.set_rows(status.rows() + stripe.arena.rows());
@@ -261,4 +263,4 @@ absl::Status RowCache::Fetched::Fetch(const RowStore& store, std::span<const Row
 
 void RowCache::Fetched::Fill(uint32_t position, Slot& slot) const { slot.Load(StoredBytes(row(position), slot.key())); }
 
-}  // namespace emberps
+}  // namespace emberps::server

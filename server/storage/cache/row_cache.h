@@ -1,25 +1,23 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "common/deadline.h"
 #include "common/shard.h"
 #include "server/storage/cache/stripe.h"
 #include "server/storage/row_store.h"
 
-namespace emberps {
-namespace v1 {
+namespace emberps::v1 {
 class CacheStatus;
 }
+
+namespace emberps::server {
 
 // The hot rows of every table, in a fixed amount of memory in front of the store. Reads go through Read, changes
 // through PinnedRows, and changed rows leave through WriteBack. Thread-safe.
@@ -80,7 +78,7 @@ class RowCache {
   void RequestWriteBackIfCrowded(const RowArena& arena) const {
     if (arena.unwritten_bytes() > arena.row_capacity() / 2) request_write_back_();
   }
-  bool PinForRead(Stripe& stripe, const RowKey& key) const;
+  bool PinForRead(Stripe& stripe, const RowKey& key) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.mutex);
 
   const std::span<char> memory_;
   const Shard shard_;
@@ -90,10 +88,12 @@ class RowCache {
   std::deque<Stripe> stripes_;
 
   // Changes reserve their rows' bytes in every stripe at once, so that they cannot starve each other half-pinned.
-  std::mutex reservation_mutex_;
-  std::condition_variable reservation_freed_;
-  std::vector<size_t> reserved_bytes_;
-  size_t reservations_ = 0;
+  Mutex reservation_mutex_;
+  CondVar reservation_freed_;
+  size_t reservations_ ABSL_GUARDED_BY(reservation_mutex_) = 0;
+  // Per stripe: the bytes reserved, and the turn that the next change will get.
+  std::vector<size_t> reserved_bytes_ ABSL_GUARDED_BY(reservation_mutex_);
+  std::vector<uint64_t> next_turns_ ABSL_GUARDED_BY(reservation_mutex_);
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-namespace emberps {
+namespace emberps::server {
 
 // An open-addressing index from 32-bit tags to places in a stripe, over memory that the stripe owns. A tag alone gives
 // an entry's home, so that growing and erasing never touch a row. Tags may repeat. Not thread-safe.
@@ -95,4 +95,4 @@ class RowIndex {
   size_t size_ = 0;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

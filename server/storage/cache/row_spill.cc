@@ -6,7 +6,7 @@
 
 #include "common/status.h"
 
-namespace emberps {
+namespace emberps::server {
 
 absl::StatusOr<std::shared_ptr<RowSpill>> RowSpill::Create(const std::filesystem::path& folder, Shard shard,
                                                            size_t expected_bytes, uint64_t after, uint64_t cut) {
@@ -21,6 +21,7 @@ absl::StatusOr<std::shared_ptr<RowSpill>> RowSpill::Create(const std::filesystem
 RowSpill::RowSpill(File file, Shard shard, uint32_t buckets, uint64_t after, uint64_t cut)
     : file_(std::move(file)),
       shard_(shard),
+      buckets_(buckets),
       after_(after),
       cut_(cut),
       buffer_bytes_(std::min(size_t{256} << 10, (size_t{32} << 20) / buckets)),
@@ -28,7 +29,7 @@ RowSpill::RowSpill(File file, Shard shard, uint32_t buckets, uint64_t after, uin
       buffers_(buckets) {}
 
 void RowSpill::Take(std::span<Slot* const> slots) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const Slot* slot : slots) {
     if (!Wants(*slot)) continue;
     const RowKey key = slot->key();
@@ -44,14 +45,14 @@ void RowSpill::Take(std::span<Slot* const> slots) {
 }
 
 void RowSpill::WriteFullBuffers() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (full_.empty()) return;
-  lock.unlock();
+  lock.Unlock();
   // Taken first, so that Load never finds a buffer that is neither in memory nor in the file.
-  const std::lock_guard file_lock(file_mutex_);
-  lock.lock();
+  const MutexLock file_lock(file_mutex_);
+  lock.Lock();
   const std::vector<std::pair<uint32_t, std::string>> full = std::exchange(full_, {});
-  lock.unlock();
+  lock.Unlock();
   for (const auto& [number, buffer] : full) {
     if (status_.ok()) status_ = file_.WriteAt(file_bytes_, {buffer});
     extents_[number].push_back({file_bytes_, buffer.size()});
@@ -61,10 +62,10 @@ void RowSpill::WriteFullBuffers() {
 
 absl::Status RowSpill::Load(uint32_t number, Bucket& bucket) {
   WriteFullBuffers();
-  const std::lock_guard file_lock(file_mutex_);
+  const MutexLock file_lock(file_mutex_);
   EMBER_RETURN_IF_ERROR(status_);
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     bucket.bytes.assign(buffers_[number].begin(), buffers_[number].end());
   }
   size_t filled = bucket.bytes.size();
@@ -92,4 +93,4 @@ absl::Status RowSpill::Load(uint32_t number, Bucket& bucket) {
   return absl::OkStatus();
 }
 
-}  // namespace emberps
+}  // namespace emberps::server

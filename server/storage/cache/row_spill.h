@@ -2,17 +2,17 @@
 
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/mutex.h"
 #include "common/shard.h"
 #include "server/storage/cache/row_arena.h"
 #include "server/storage/file.h"
 
-namespace emberps {
+namespace emberps::server {
 
 // The rows that were changed but not written back when a save cut the history, as they were then. They wait in a
 // nameless file, in buckets by range of hashes that each fit in memory. Thread-safe.
@@ -43,7 +43,7 @@ class RowSpill {
   // Call it after Take, with no lock held. Load reports a failure.
   void WriteFullBuffers();
 
-  uint32_t buckets() const { return static_cast<uint32_t>(buffers_.size()); }
+  uint32_t buckets() const { return buckets_; }
   absl::Status Load(uint32_t number, Bucket& bucket);
 
  private:
@@ -54,19 +54,19 @@ class RowSpill {
 
   const File file_;
   const Shard shard_;
+  const uint32_t buckets_;
   const uint64_t after_;
   const uint64_t cut_;
   const size_t buffer_bytes_;
 
-  // Taken before `mutex_`.
-  std::mutex file_mutex_;
-  uint64_t file_bytes_ = 0;
-  std::vector<std::vector<Extent>> extents_;
-  absl::Status status_;
+  Mutex file_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  uint64_t file_bytes_ ABSL_GUARDED_BY(file_mutex_) = 0;
+  std::vector<std::vector<Extent>> extents_ ABSL_GUARDED_BY(file_mutex_);
+  absl::Status status_ ABSL_GUARDED_BY(file_mutex_);
 
-  std::mutex mutex_;
-  std::vector<std::string> buffers_;
-  std::vector<std::pair<uint32_t, std::string>> full_;
+  Mutex mutex_;
+  std::vector<std::string> buffers_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::pair<uint32_t, std::string>> full_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

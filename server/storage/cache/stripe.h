@@ -1,15 +1,14 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
+#include "common/mutex.h"
 #include "server/storage/cache/row_arena.h"
 
-namespace emberps {
+namespace emberps::server {
 
 class RowSpill;
 
@@ -17,21 +16,18 @@ class RowSpill;
 struct Stripe {
   explicit Stripe(std::span<char> memory) : arena(memory) {}
 
-  // The turn that the next change will get. Guarded by the lock under which changes are numbered.
-  uint64_t next_turn = 0;
-
-  // Guards everything below.
-  std::mutex mutex;
+  Mutex mutex;
   // A turn has ended, or rows have become evictable.
-  std::condition_variable changed;
-  RowArena arena;
-  uint64_t turn = 0;
+  CondVar changed;
+  RowArena arena ABSL_GUARDED_BY(mutex);
+  // The turn of the change that may edit rows next.
+  uint64_t turn ABSL_GUARDED_BY(mutex) = 0;
   // What reads have pinned while they wait for the disk.
-  size_t read_pinned_bytes = 0;
+  size_t read_pinned_bytes ABSL_GUARDED_BY(mutex) = 0;
   // Set while a save has yet to take this stripe's changed rows.
-  std::shared_ptr<RowSpill> spill;
-  uint64_t hits = 0;
-  uint64_t misses = 0;
+  std::shared_ptr<RowSpill> spill ABSL_GUARDED_BY(mutex);
+  uint64_t hits ABSL_GUARDED_BY(mutex) = 0;
+  uint64_t misses ABSL_GUARDED_BY(mutex) = 0;
 };
 
 // A batch of keys sorted by stripe, and within a stripe in their first order.
@@ -55,4 +51,4 @@ struct StripedKeys {
   std::vector<Group> groups;
 };
 
-}  // namespace emberps
+}  // namespace emberps::server

@@ -1,0 +1,1 @@
+emberps_layer(emberps_checkpoint PUBLIC emberps_database)

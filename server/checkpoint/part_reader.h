@@ -1,0 +1,61 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "emberps_v1/checkpoint.pb.h"
+#include "server/storage/file.h"
+#include "server/storage/row.h"
+
+namespace emberps::server {
+
+// Reads one part of a checkpoint. Whatever differs from what the manifest lists is DATA_LOSS, and names the file.
+class PartReader {
+ public:
+  static absl::StatusOr<PartReader> Open(const std::filesystem::path& path, const v1::Part& part);
+
+  // Rows of one table, in ascending order. It must not outlive its reader.
+  class Cursor {
+   public:
+    // From `first` to `last_hash`. Call Next to reach the first row.
+    Cursor(const PartReader& part, const RowKey& first, uint64_t last_hash);
+
+    absl::Status Next();
+    bool valid() const { return !row_.empty(); }
+    uint64_t hash() const { return hash_; }
+    absl::string_view row() const { return row_; }
+
+   private:
+    const PartReader* part_;
+    RowKey first_;
+    uint64_t last_hash_;
+    std::span<const int> blocks_;
+    std::string block_;
+    size_t offset_ = 0;
+    uint64_t hash_ = 0;
+    absl::string_view row_;
+  };
+
+ private:
+  PartReader(File file, uint64_t bytes) : file_(std::move(file)), bytes_(bytes) {}
+
+  absl::Status Read(uint64_t offset, uint64_t number, uint64_t checksum, std::string& payload) const;
+  absl::Status Damage(absl::string_view what) const;
+
+  File file_;
+  uint64_t bytes_;
+  v1::PartIndex index_;
+  // The numbers of each table's blocks.
+  std::map<uint32_t, std::vector<int>> blocks_;
+};
+
+// Visits a table's rows from `first` to `last_hash` in order, as a full part and its increments leave them.
+absl::Status ForEachSavedRow(std::span<const PartReader> chain, const RowKey& first, uint64_t last_hash,
+                             absl::FunctionRef<absl::Status(uint64_t hash, absl::string_view row)> visit);
+
+}  // namespace emberps::server

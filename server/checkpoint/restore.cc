@@ -1,0 +1,130 @@
+#include "server/checkpoint/restore.h"
+
+#include "common/status.h"
+#include "common/text.h"
+#include "server/table/table.h"
+
+namespace emberps::server {
+namespace {
+
+using RowSink = absl::FunctionRef<absl::Status(uint64_t hash, absl::string_view row)>;
+
+uint64_t RowsIn(const v1::SavedShard& shard) {
+  uint64_t rows = 0;
+  for (const v1::SavedShard::Table& table : shard.tables()) rows += table.rows();
+  return rows;
+}
+
+uint64_t LatestCut(const v1::Manifest& manifest) {
+  uint64_t latest = 0;
+  for (const v1::SavedShard& shard : manifest.shards())
+    latest = std::max(latest, shard.parts().rbegin()->cut_sequence());
+  return latest;
+}
+
+// One saved shard, opened.
+struct Source {
+  Shard shard;
+  const v1::SavedShard* listed;
+  std::vector<PartReader> chain;
+};
+
+// Gives `sink` the rows of the manifest's table `number` that both `source` and `wanted` own.
+absl::Status ReadTable(const v1::Manifest& manifest, int number, const Source& source, Shard wanted, Progress& progress,
+                       RowSink sink) {
+  const uint64_t first = std::max(source.shard.first_hash(), wanted.first_hash());
+  const uint64_t last = std::min(source.shard.last_hash(), wanted.last_hash());
+  const v1::SavedShard::Table& listed = source.listed->tables(number);
+  const RowKey first_key{first, listed.key_prefix(), Table(manifest.tables(number)).row_floats};
+  const uint64_t before = progress.done;
+  const uint64_t latest_cut = LatestCut(manifest);
+  uint64_t rows = 0;
+  uint64_t previous = 0;
+  EMBER_RETURN_IF_ERROR(ForEachSavedRow(source.chain, first_key, last, [&](uint64_t hash, absl::string_view row) {
+    // It would pass for newer than the changes to come, which would then skip it.
+    if (HeaderOf(row).sequence > latest_cut) return absl::DataLossError("a row is newer than its checkpoint");
+    if (rows > 0 && hash <= previous) return absl::DataLossError("a table's rows are out of order");
+    previous = hash;
+    if (++rows % 4096 == 0) EMBER_RETURN_IF_ERROR(progress.Reached(before + rows));
+    return sink(hash, row);
+  }));
+  if (first == source.shard.first_hash() && last == source.shard.last_hash() && rows != listed.rows()) {
+    return absl::DataLossError(absl::StrCat("shard ", source.shard.index, " has ", rows, " rows of table ",
+                                            Quoted(manifest.tables(number).spec().name()), " instead of ",
+                                            listed.rows()));
+  }
+  return progress.Reached(before + rows);
+}
+
+absl::StatusOr<Source> OpenSource(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, uint32_t index) {
+  EMBER_ASSIGN_OR_RETURN(std::vector<PartReader> chain, checkpoint.OpenParts(manifest, index));
+  return Source{{index, static_cast<uint32_t>(manifest.shards_size())},
+                &manifest.shards(static_cast<int>(index)),
+                std::move(chain)};
+}
+
+}  // namespace
+
+absl::Status ReadSavedShard(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, Shard shard,
+                            Progress& progress,
+                            absl::FunctionRef<absl::Status(int table, uint64_t hash, absl::string_view row)> sink) {
+  for (const v1::SavedShard& saved : manifest.shards()) progress.total += RowsIn(saved) / shard.count;
+  const auto saved_shards = static_cast<uint32_t>(manifest.shards_size());
+  std::vector<Source> sources;
+  for (uint32_t index = RangeOf(shard.first_hash(), saved_shards); index <= RangeOf(shard.last_hash(), saved_shards);
+       ++index) {
+    EMBER_ASSIGN_OR_RETURN(sources.emplace_back(), OpenSource(checkpoint, manifest, index));
+  }
+  for (int number = 0; number < manifest.tables_size(); ++number) {
+    const auto put = [&](uint64_t hash, absl::string_view row) { return sink(number, hash, row); };
+    for (const Source& source : sources)
+      EMBER_RETURN_IF_ERROR(ReadTable(manifest, number, source, shard, progress, put));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<RestoredState> RestoredState::Build(const CheckpointFolder& checkpoint, const v1::Manifest& manifest,
+                                                   Shard shard, const std::filesystem::path& folder,
+                                                   Progress& progress) {
+  RestoredState state;
+  state.latest_cut_ = LatestCut(manifest);
+  for (const v1::StoredTable& table : manifest.tables()) {
+    state.tables_.push_back(table);
+    state.tables_.back().set_key_prefix(state.tables_.size());
+  }
+  EMBER_ASSIGN_OR_RETURN(state.builder_, StoreBuilder::ForNewState(folder));
+  const auto add = [&](int table, uint64_t hash, absl::string_view row) {
+    return state.builder_->Add({hash, state.tables_[table].key_prefix()}, row);
+  };
+  EMBER_RETURN_IF_ERROR(ReadSavedShard(checkpoint, manifest, shard, progress, add));
+  EMBER_RETURN_IF_ERROR(state.builder_->Commit());
+  return state;
+}
+
+absl::Status RestoredState::Seal(v1::RecoveryPoint carried, uint64_t owner) {
+  carried.set_sequence(std::max(carried.sequence(), latest_cut_));
+  for (const v1::StoredTable& table : tables_) {
+    *carried.add_tables() = table;
+    carried.mutable_tables()->rbegin()->set_owner(owner);
+  }
+  carried.set_next_key_prefix(tables_.size() + 1);
+  return builder_->Seal(carried);
+}
+
+absl::Status VerifyCheckpoint(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, Shard shard,
+                              Progress& progress) {
+  const auto saved_shards = static_cast<uint32_t>(manifest.shards_size());
+  for (uint32_t index = shard.index; index < saved_shards; index += shard.count) {
+    progress.total += RowsIn(manifest.shards(static_cast<int>(index)));
+  }
+  for (uint32_t index = shard.index; index < saved_shards; index += shard.count) {
+    EMBER_ASSIGN_OR_RETURN(const Source source, OpenSource(checkpoint, manifest, index));
+    for (int number = 0; number < manifest.tables_size(); ++number) {
+      const auto ignore = [](uint64_t, absl::string_view) { return absl::OkStatus(); };
+      EMBER_RETURN_IF_ERROR(ReadTable(manifest, number, source, source.shard, progress, ignore));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace emberps::server

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "common/shard.h"
+#include "emberps_v1/checkpoint.pb.h"
+#include "server/checkpoint/checkpoint_folder.h"
+#include "server/checkpoint/long_operation.h"
+#include "server/storage/store_builder.h"
+
+namespace emberps::server {
+
+// Gives `sink` one shard's rows of a checkpoint of any number of shards: each table's, by its number in the manifest,
+// in ascending order. Every block that it reads is checked.
+absl::Status ReadSavedShard(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, Shard shard,
+                            Progress& progress,
+                            absl::FunctionRef<absl::Status(int table, uint64_t hash, absl::string_view row)> sink);
+
+// One shard's rows of a checkpoint, copied into a new state folder that no server uses yet.
+class RestoredState {
+ public:
+  static absl::StatusOr<RestoredState> Build(const CheckpointFolder& checkpoint, const v1::Manifest& manifest,
+                                             Shard shard, const std::filesystem::path& folder, Progress& progress);
+
+  // Completes the folder, for Database::Open. `carried` has the origin, and whatever goes on from the state that is
+  // replaced: a sequence number to stay above, jobs, clients and epochs. The tables get `owner`. Call it once.
+  absl::Status Seal(v1::RecoveryPoint carried, uint64_t owner);
+
+ private:
+  std::unique_ptr<StoreBuilder> builder_;
+  std::vector<v1::StoredTable> tables_;
+  uint64_t latest_cut_ = 0;
+};
+
+// Reads through the saved shards that fall to `shard`, and compares their row counts with the manifest's.
+absl::Status VerifyCheckpoint(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, Shard shard,
+                              Progress& progress);
+
+}  // namespace emberps::server

@@ -1,0 +1,1 @@
+emberps_layer(emberps_database PUBLIC emberps_log)

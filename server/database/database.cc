@@ -1,0 +1,141 @@
+#include "server/database/database.h"
+
+#include <glog/logging.h>
+
+#include "common/random_id.h"
+#include "common/status.h"
+#include "common/table_spec.h"
+#include "server/log/recovery.h"
+#include "server/storage/data_dir.h"
+#include "server/table/row_reads.h"
+
+namespace emberps::server {
+
+absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::path& folder,
+                                                         const ServerOptions& options) {
+  std::unique_ptr<Database> database(new Database(folder, options));
+  EMBER_RETURN_IF_ERROR(database->Recover());
+  return database;
+}
+
+absl::Status Database::Recover() {
+  const auto request_flush = [this] { flusher_->Request(); };
+  EMBER_ASSIGN_OR_RETURN(store_, RowStore::Open(folder_ / DataDir::kRowsFolder));
+  EMBER_ASSIGN_OR_RETURN(std::unique_ptr<Journal> journal, Journal::Open(folder_ / DataDir::kJournalFolder));
+  EMBER_ASSIGN_OR_RETURN(cache_, RowCache::Create(options_.cache_bytes, shard(), *store_, request_flush));
+  auto write_back = std::make_unique<WriteBack>(*cache_, *store_);
+  EMBER_ASSIGN_OR_RETURN(const std::string bytes, write_back->Load());
+  v1::RecoveryPoint point;
+  if (!point.ParseFromString(bytes)) return absl::DataLossError("the stored recovery point is damaged");
+  newest_stored_ = write_back->highest_sequence();
+  ledger_.emplace(point, write_back->stored_rows());
+  for (const std::shared_ptr<Table>& table : catalog().tables()) {
+    if (!table->was_stored) cache_->AddEmptyTable(table->key_prefix);
+  }
+  log_.emplace(std::move(journal), options_, *ledger_, request_flush);
+  flusher_.emplace(folder_, *log_, catalog(), *store_, std::move(write_back), point);
+  applier_.emplace(shard(), *ledger_, *log_, *cache_, *flusher_, newest_stored_);
+  replayer_.emplace(*applier_);
+  EMBER_RETURN_IF_ERROR(WithContext(ReplayJournal(*log_, *replayer_, catalog(), *cache_), "cannot replay the journal"));
+  replayed_ = log_->watermarks().appended > point.sequence();
+  return absl::OkStatus();
+}
+
+absl::Status Database::BecomePrimary() {
+  if (const uint64_t last = log_->watermarks().appended; newest_stored_ > last) {
+    LOG(ERROR) << "changes " << last + 1 << " to " << newest_stored_
+               << " are in no journal, and reached only some rows. Every row is whole, and workers will be told";
+    log_->SkipTo(newest_stored_);
+    // The journal can go on only from a recovery point, not across a gap.
+    EMBER_RETURN_IF_ERROR(flusher_->RunRound());
+  }
+  v1::Record record;
+  record.set_epoch(RandomId());
+  EMBER_RETURN_IF_ERROR(applier_->Commit(record, RecoveryDeadline()).status());
+  EMBER_RETURN_IF_ERROR(DeclareTables());
+  jobs_.emplace(shard(), *ledger_, *log_, *applier_);
+  StartBackgroundWork(/*primary=*/true);
+  return absl::OkStatus();
+}
+
+absl::Status Database::DeclareTables() {
+  for (const v1::TableSpec& spec : options_.tables) {
+    // Every server must arrive at the same id on its own.
+    const uint64_t id = HashBytes(spec.name()) | 1;
+    v1::TableRef ref;
+    ref.set_name(spec.name());
+    // What a job or a restore has put in its place must not keep the server from starting after a crash.
+    if (const auto table = catalog().Find(ref); table.ok() && (*table)->id != id) {
+      const absl::Status same = CheckSameDefinition((*table)->spec, spec);
+      LOG_IF(WARNING, !same.ok()) << "--config is not applied: " << same.message();
+      continue;
+    }
+    v1::Record record;
+    v1::CreateTable& create = *record.mutable_request()->mutable_create_table();
+    *create.mutable_spec() = spec;
+    create.set_id(id);
+    EMBER_RETURN_IF_ERROR(WithContext(applier_->Commit(record, RecoveryDeadline()).status(), "--config"));
+  }
+  return absl::OkStatus();
+}
+
+void Database::StartBackgroundWork(bool primary) {
+  if (replayed_) flusher_->Request();
+  flusher_->Start();
+  sweeper_.emplace(*ledger_, *cache_, *store_, *flusher_, primary ? &*applier_ : nullptr);
+}
+
+absl::Status Database::Close() {
+  sweeper_.reset();
+  return flusher_->Close();
+}
+
+absl::Status Database::Write(v1::WriteRequest request, v1::WriteReply& reply, Deadline deadline) {
+  v1::TableRef created;
+  created.set_name(request.create_table().spec().name());
+  const bool creates = request.has_create_table();
+  v1::Record record;
+  *record.mutable_request() = std::move(request);
+  EMBER_ASSIGN_OR_RETURN(reply, applier_->Commit(std::move(record), deadline));
+  if (!creates) return absl::OkStatus();
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, catalog().Find(created));
+  *reply.mutable_table() = table->Describe();
+  return absl::OkStatus();
+}
+
+absl::Status Database::Read(const v1::ReadRequest& request, v1::ReadReply& reply) {
+  EMBER_RETURN_IF_ERROR(ledger_->CheckPosition(request.seen()));
+  reply.set_origin(ledger_->origin());
+  reply.set_current_origin(ledger_->origin());
+  return ReadRows(catalog(), shard(), *cache_, request, reply);
+}
+
+absl::Status Database::Scan(const v1::ScanRequest& request, v1::ScanReply& reply, Deadline deadline) {
+  EMBER_RETURN_IF_ERROR(catalog().Find(request.table()).status());
+  uint64_t as_of = request.as_of();
+  EMBER_ASSIGN_OR_RETURN(const bool stored, flusher_->AwaitStored(as_of, deadline));
+  reply.set_as_of(as_of);
+  reply.set_origin(ledger_->origin());
+  reply.set_next_hash(request.first_hash());
+  return stored ? ScanRows(catalog(), *store_, request, reply) : absl::OkStatus();
+}
+
+void Database::Describe(bool brief, v1::ServerStatus& status) {
+  status.set_origin(ledger_->origin());
+  status.set_max_write_bytes(applier_->max_write_bytes());
+  cache_->Describe(*status.mutable_cache());
+  v1::JournalStatus& journal = *status.mutable_journal();
+  journal.set_durability(std::string(DurabilityName(options_.durability)));
+  journal.set_capacity_bytes(options_.journal_bytes);
+  journal.set_bytes(log_->journal().bytes());
+  journal.set_bytes_per_s(flusher_->journal_bytes_per_s());
+  // A primary has acknowledged nothing later than the first, and a follower's reads show everything up to the second.
+  journal.set_sequence(jobs_ ? log_->watermarks().appended : log_->watermarks().applied);
+  status.set_store_bytes(store_->DiskBytes());
+  status.set_write_back_error(std::string(flusher_->error().message()));
+  if (brief) return;
+  for (const std::shared_ptr<Table>& table : catalog().tables()) *status.add_tables() = table->Describe();
+  if (jobs_) jobs_->Describe(status);
+}
+
+}  // namespace emberps::server

@@ -1,0 +1,148 @@
+#include "server/database/job_coordinator.h"
+
+#include <glog/logging.h>
+
+#include "common/status.h"
+#include "server/job/step_gradients.h"
+
+namespace emberps::server {
+namespace {
+
+// For a saver to come back with the steps to cut after. It may have died.
+constexpr std::chrono::seconds kHoldTime(10);
+// For a round of write-back to end before the cut.
+constexpr std::chrono::minutes kCutTime(10);
+
+absl::Status CheckBlocks(const Catalog& catalog, Shard shard, v1::ShareRequest& request) {
+  // Lends the blocks to a push, which has the same rules.
+  v1::RowChange change;
+  for (v1::ShareRequest::Block& block : *request.mutable_blocks()) change.add_blocks()->Swap(block.mutable_rows());
+  EMBER_ASSIGN_OR_RETURN(const RowEdit edit, RowEdit::Check(catalog, shard, change));
+  for (int i = 0; i < change.blocks_size(); ++i) {
+    // The sizes were checked against this very table, so no other of its name may take them.
+    change.mutable_blocks(i)->mutable_table()->set_id(edit.table(i).id);
+    request.mutable_blocks(i)->mutable_rows()->Swap(change.mutable_blocks(i));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<bool> JobCoordinator::Drive(const std::string& job, Deadline deadline,
+                                           absl::FunctionRef<absl::StatusOr<Decision>()> decide) {
+  JobLock& lock = LockOf(job);
+  const MutexLock held(lock.mutex);
+  const Clock::time_point start = Clock::now();
+  while (true) {
+    machine_.Tick(Clock::now());
+    EMBER_ASSIGN_OR_RETURN(const Decision decision, decide());
+    if (std::holds_alternative<Done>(decision)) return true;
+    if (const Wait* wait = std::get_if<Wait>(&decision)) {
+      if (!lock.changed.WaitUntil(lock.mutex, std::min(deadline, start + wait->timeout))) return false;
+    } else {
+      // Even a commit that fails may have changed the job.
+      lock.changed.NotifyAll();
+      EMBER_RETURN_IF_ERROR(Commit(job, decision, deadline));
+    }
+  }
+}
+
+absl::Status JobCoordinator::Commit(const std::string& job, const Decision& decision, Deadline deadline) {
+  const auto commit = [&](v1::Record record) {
+    record.mutable_job()->set_name(job);
+    return applier_.Commit(std::move(record), deadline).status();
+  };
+  v1::Record record;
+  if (const ReadyStep* ready = std::get_if<ReadyStep>(&decision)) {
+    absl::Status applied = EmitStep(ledger_.catalog(), *ready, applier_.max_write_bytes(), commit);
+    if (applied.ok() || absl::IsUnavailable(applied)) return applied;
+    record.mutable_job()->set_failure(absl::StrCat("step ", ready->step, " failed: ", applied.message()));
+  } else {
+    *record.mutable_job() = std::get<v1::StoredJob>(decision);
+  }
+  EMBER_RETURN_IF_ERROR(commit(record));
+  LOG_IF(WARNING, !record.job().failure().empty()) << JobTitle(job) << " has failed: " << record.job().failure();
+  return absl::OkStatus();
+}
+
+absl::Status JobCoordinator::Join(const v1::JoinRequest& request, v1::JoinReply& reply, Deadline deadline) {
+  const std::string& job = request.member().job();
+  do {
+    const absl::StatusOr<bool> joined = Drive(job, deadline, [&] { return machine_.Join(request, reply); });
+    if (const auto idle = absl::IsResourceExhausted(joined.status()) ? machine_.FindIdleJob() : std::nullopt) {
+      EMBER_RETURN_IF_ERROR(Drive(*idle, deadline, [&] { return machine_.EndIfIdle(*idle); }).status());
+      continue;
+    }
+    EMBER_RETURN_IF_ERROR(joined.status());
+    if (!*joined) continue;
+    EMBER_ASSIGN_OR_RETURN(*reply.mutable_position(), log_.AwaitPresent());
+    return absl::OkStatus();
+  } while (Clock::now() < deadline);
+  return absl::UnavailableError(absl::StrCat("finding out whether the earlier workers of ", JobTitle(job), " live"));
+}
+
+void JobCoordinator::Heartbeat(uint64_t client) {
+  machine_.Tick(Clock::now());
+  machine_.Heartbeat(client);
+}
+
+absl::Status JobCoordinator::Share(v1::ShareRequest& request, v1::ShareReply& reply, Deadline deadline) {
+  // Only as it arrives: a call goes on waiting here after its worker has died.
+  Heartbeat(request.member().client());
+  EMBER_RETURN_IF_ERROR(ledger_.CheckPosition(request.seen()));
+  EMBER_RETURN_IF_ERROR(CheckBlocks(ledger_.catalog(), shard_, request));
+  EMBER_RETURN_IF_ERROR(
+      Drive(request.member().job(), deadline, [&] { return machine_.Share(request, reply); }).status());
+  if (reply.state() == v1::ShareReply::INCOMPLETE) return absl::OkStatus();
+  EMBER_ASSIGN_OR_RETURN(*reply.mutable_position(), log_.AwaitPresent());
+  return absl::OkStatus();
+}
+
+absl::Status JobCoordinator::Gather(const v1::GatherRequest& request, v1::GatherReply& reply, Deadline deadline) {
+  Heartbeat(request.member().client());
+  EMBER_RETURN_IF_ERROR(ledger_.CheckPosition(request.seen()));
+  EMBER_RETURN_IF_ERROR(
+      Drive(request.member().job(), deadline, [&] { return machine_.Gather(request, reply); }).status());
+  EMBER_ASSIGN_OR_RETURN(*reply.mutable_position(), log_.AwaitPresent());
+  return absl::OkStatus();
+}
+
+absl::Status JobCoordinator::Leave(const v1::LeaveRequest& request, Deadline deadline) {
+  return Drive(request.member().job(), deadline, [&] { return machine_.Leave(request.member()); }).status();
+}
+
+JobSteps JobCoordinator::HoldSteps() {
+  v1::ServerStatus status;
+  Describe(status);
+  JobSteps steps;
+  for (const v1::JobStatus& job : status.jobs()) {
+    if (job.mode() != "sync") continue;
+    // Under the job's lock, no step is between its decision and its commit.
+    const MutexLock lock(LockOf(job.name()).mutex);
+    steps[job.name()] = machine_.FurthestStep(job.name());
+    machine_.Hold(steps, kHoldTime);
+  }
+  return steps;
+}
+
+absl::Status JobCoordinator::AwaitSteps(const JobSteps& steps) {
+  SetHolds(steps, kCutTime);
+  for (const auto& held : steps) {
+    const Deadline deadline = Clock::now() + 3 * kHoldTime;
+    const auto decide = [&] { return machine_.ReachStep(held.first, held.second, Clock::now() >= deadline); };
+    for (bool reached = false; !reached;) {
+      EMBER_ASSIGN_OR_RETURN(reached, Drive(held.first, deadline, decide));
+    }
+  }
+  return absl::OkStatus();
+}
+
+void JobCoordinator::SetHolds(const JobSteps& steps, Clock::duration duration) {
+  for (const auto& [job, step] : machine_.Hold(steps, duration)) {
+    JobLock& lock = LockOf(job);
+    const MutexLock held(lock.mutex);
+    lock.changed.NotifyAll();
+  }
+}
+
+}  // namespace emberps::server

@@ -1,0 +1,1 @@
+emberps_layer(emberps_log PUBLIC emberps_job)

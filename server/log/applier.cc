@@ -1,0 +1,112 @@
+#include "server/log/applier.h"
+
+#include <ctime>
+
+#include "common/status.h"
+
+namespace emberps::server {
+
+absl::StatusOr<v1::WriteReply> Applier::Commit(v1::Record record, Deadline deadline,
+                                               std::function<void(uint64_t)> on_appended) {
+  // The append asks again. Asking now spares a duplicate the work, and the checks that it may no longer pass.
+  EMBER_ASSIGN_OR_RETURN(const bool duplicate, ledger_.IsDuplicate(record));
+  record.set_time(static_cast<uint32_t>(std::time(nullptr)));
+  if (!duplicate && record.request().has_create_table()) record.set_key_prefix(ledger_.TakeKeyPrefix());
+  Operation operation({.record = std::move(record)});
+  operation.on_appended = std::move(on_appended);
+  if (!duplicate) {
+    absl::Status status = Prepare(operation, deadline);
+    if (status.ok()) status = Apply(operation, deadline);
+    if (const absl::Status cause = absl::IsUnavailable(status) ? flusher_.error() : absl::OkStatus(); !cause.ok()) {
+      return absl::UnavailableError(absl::StrCat(status.message(), "; write-back: ", cause.message()));
+    }
+    EMBER_RETURN_IF_ERROR(status);
+  }
+  if (operation.appended) {
+    EMBER_RETURN_IF_ERROR(log_.MakeDurable(operation.entry.sequence));
+  } else {
+    // The record that this one repeats may still be on its way through the stripes.
+    operation.pinned.reset();
+    EMBER_ASSIGN_OR_RETURN(*operation.reply.mutable_position(), log_.AwaitPresent());
+  }
+  return std::move(operation.reply);
+}
+
+absl::Status Applier::Prepare(Operation& operation, Deadline deadline) {
+  LogEntry& entry = operation.entry;
+  if (operation.replayed) EMBER_RETURN_IF_ERROR(ledger_.CheckReplayable(entry.record));
+  EMBER_ASSIGN_OR_RETURN(operation.edit, RowEdit::Check(ledger_.catalog(), shard_, entry.record.request().rows()));
+  EMBER_RETURN_IF_ERROR(PinNextRows(operation, deadline));
+  entry.in_pieces = operation.pinned->size() < operation.edit.keys().size();
+  return absl::OkStatus();
+}
+
+absl::Status Applier::Apply(Operation& operation, Deadline deadline) {
+  const LogEntry& entry = operation.entry;
+  do {
+    if (!operation.pinned) EMBER_RETURN_IF_ERROR(PinNextRows(operation, deadline));
+    EMBER_RETURN_IF_ERROR(operation.pinned->Load());
+    if (operation.appended) {
+      operation.pinned->TakeTurns();
+    } else {
+      EMBER_RETURN_IF_ERROR(AppendInOrder(operation, deadline));
+      if (!operation.appended) return absl::OkStatus();
+    }
+    // Release 0.1.0, killed in recovery, could store rows of the record after its newest.
+    const Stamp stamp = Stamp::Of(entry.sequence, entry.record, operation.replayed ? newest_stored_ + 1 : 0);
+    operation.reply.set_removed(operation.edit.Apply(stamp, *operation.pinned, operation.rows_done));
+    operation.rows_done += std::exchange(operation.pinned, nullptr)->size();
+  } while (operation.rows_done < operation.edit.keys().size());
+  log_.MarkApplied(entry.sequence);
+  return absl::OkStatus();
+}
+
+absl::Status Applier::PinNextRows(Operation& operation, Deadline deadline) {
+  std::span<const RowKey> keys = operation.edit.keys().subspan(operation.rows_done);
+  // A new record that is too large is refused. A replayed one was accepted by a server that had a larger cache.
+  if (operation.replayed) {
+    size_t count = 0;
+    for (size_t bytes = 0; count < keys.size() && bytes < cache_.max_change_bytes(); ++count) {
+      bytes += Slot::BytesFor(keys[count].floats);
+    }
+    keys = keys.first(count);
+  }
+  auto pinned = std::make_unique<PinnedRows>(cache_, keys);
+  EMBER_RETURN_IF_ERROR(pinned->Pin(deadline));
+  operation.pinned = std::move(pinned);
+  return absl::OkStatus();
+}
+
+absl::Status Applier::AppendInOrder(Operation& operation, Deadline deadline) {
+  LogEntry& entry = operation.entry;
+  if (log_.WritesRecords()) {
+    if (!operation.replayed) entry.payload = entry.record.SerializeAsString();
+    entry.header = FrameHeader::For(entry.payload);
+  }
+  const MutexLock order(log_.order_mutex);
+  EMBER_RETURN_IF_ERROR(log_.AwaitTurn(entry, deadline));
+  if (!operation.replayed) {
+    EMBER_ASSIGN_OR_RETURN(const bool duplicate, ledger_.IsDuplicate(entry.record));
+    if (duplicate) return absl::OkStatus();
+  }
+  EMBER_RETURN_IF_ERROR(operation.edit.Bind());
+  EMBER_ASSIGN_OR_RETURN(const Catalog::Effects effects, log_.Append(entry));
+  operation.appended = true;
+  operation.pinned->TakeTurns();
+  *operation.reply.mutable_position() = ledger_.position();
+
+  // No change to the new table can be appended before this, so it cannot have lost a row to eviction yet.
+  if (effects.created && !effects.created->was_stored) cache_.AddEmptyTable(effects.created->key_prefix);
+  if (effects.dropped) {
+    cache_.ForgetTable(effects.dropped->key_prefix);
+    // A round gives the table's memory and disk space back.
+    if (effects.dropped->rows > 0 && !log_.recovering()) flusher_.Request();
+  }
+  if (operation.on_appended) {
+    log_.AwaitApplied(entry.sequence - 1);
+    operation.on_appended(entry.sequence);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace emberps::server

@@ -1,0 +1,147 @@
+#include "server/log/commit_log.h"
+
+#include <glog/logging.h>
+
+#include "common/status.h"
+
+namespace emberps::server {
+
+CommitLog::CommitLog(std::unique_ptr<Journal> journal, const ServerOptions& options, Ledger& ledger,
+                     std::function<void()> request_flush)
+    : journal_(std::move(journal)),
+      durability_(options.durability),
+      capacity_bytes_(options.journal_bytes),
+      ledger_(ledger),
+      request_flush_(std::move(request_flush)) {
+  const uint64_t last = ledger.position().sequence();
+  watermarks_ = {last, last, last, last, last};
+}
+
+absl::Status CommitLog::AwaitTurn(const LogEntry& entry, Deadline deadline) {
+  while (entry.sequence != 0 && entry.sequence > watermarks().appended + 1) {
+    if (entry.cancelled.stop_requested()) return absl::CancelledError("an earlier record has failed");
+    // The earlier record has a deadline of its own. Only its failure wakes nobody.
+    order_changed_.WaitUntil(order_mutex, Clock::now() + Milliseconds(20));
+  }
+  // A save keeps write-back out while it cuts, so its one small record may overdraw the journal.
+  if (!WritesRecords() || !entry.record.cuts().empty()) return absl::OkStatus();
+  const size_t bytes = entry.header.frame_bytes();
+  if (bytes > capacity_bytes_) {
+    return absl::ResourceExhaustedError(absl::StrCat("a change of ", bytes, " bytes is larger than --journal_mb"));
+  }
+  while (journal_->bytes() + bytes > capacity_bytes_) {
+    waited_for_room_ = true;
+    request_flush_();
+    if (!order_changed_.WaitUntil(order_mutex, deadline)) {
+      return absl::UnavailableError("the journal is full of changes that are not written back yet");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Catalog::Effects> CommitLog::Append(LogEntry& entry) {
+  const uint64_t sequence = watermarks().appended + 1;
+  CHECK(entry.sequence == 0 || entry.sequence == sequence) << "record " << entry.sequence << " comes as " << sequence;
+  if (WritesRecords()) {
+    // In small segments, what is kept for followers goes a little at a time.
+    if (journal_->open_segment_bytes() >= capacity_bytes_ / 16) journal_->StartSegment();
+    const absl::Status written = journal_->Append(sequence, entry.header, entry.payload);
+    // A round releases what came before it began. It must come while the disk still has room for it.
+    bytes_since_round_ += entry.header.frame_bytes();
+    if (!written.ok() || bytes_since_round_ > std::min(capacity_bytes_ / 2, free_disk_bytes_ / 4)) request_flush_();
+    EMBER_RETURN_IF_ERROR(written);
+  }
+  if (std::exchange(entry.sequence, sequence) != 0) order_changed_.NotifyAll();
+  before_pieces_ = entry.in_pieces ? std::optional(ledger_.Save()) : std::nullopt;
+  Catalog::Effects effects = ledger_.Apply(sequence, entry.record);
+
+  const MutexLock lock(watermarks_mutex_);
+  applying_.insert(sequence);
+  Advance(&Watermarks::appended, sequence);
+  Advance(&Watermarks::replicated, sequence);
+  return effects;
+}
+
+void CommitLog::MarkApplied(uint64_t sequence) {
+  const MutexLock lock(watermarks_mutex_);
+  CHECK(applying_.erase(sequence) == 1) << "record " << sequence << " is applied twice, or was never appended";
+  Advance(&Watermarks::applied, applying_.empty() ? watermarks_.appended : *applying_.begin() - 1);
+}
+
+absl::Status CommitLog::MakeDurable(uint64_t sequence) {
+  return durability_ == Durability::kFsync ? SyncTo(sequence) : absl::OkStatus();
+}
+
+absl::StatusOr<v1::Position> CommitLog::AwaitPresent() {
+  const v1::Position position = ledger_.position();
+  AwaitApplied(position.sequence());
+  EMBER_RETURN_IF_ERROR(MakeDurable(position.sequence()));
+  return position;
+}
+
+absl::StatusOr<uint64_t> CommitLog::Sync() {
+  const uint64_t sequence = watermarks().appended;
+  EMBER_RETURN_IF_ERROR(SyncTo(sequence));
+  return sequence;
+}
+
+absl::Status CommitLog::SyncTo(uint64_t sequence) {
+  EMBER_RETURN_IF_ERROR(journal_->Sync(sequence));
+  const MutexLock lock(watermarks_mutex_);
+  Advance(&Watermarks::synced, sequence);
+  return absl::OkStatus();
+}
+
+void CommitLog::SkipTo(uint64_t sequence) {
+  const MutexLock order(order_mutex);
+  ledger_.SkipTo(sequence);
+  const MutexLock lock(watermarks_mutex_);
+  CHECK(applying_.empty()) << "the history cannot skip while a record is applied";
+  for (const auto watermark : {&Watermarks::appended, &Watermarks::applied, &Watermarks::replicated}) {
+    Advance(watermark, sequence);
+  }
+}
+
+v1::RecoveryPoint CommitLog::BeginRound() {
+  MutexLock order(order_mutex);
+  // A record in pieces may be waiting for this very round, so the round's point lies before it.
+  const Watermarks now = watermarks();
+  v1::RecoveryPoint point = before_pieces_ && now.applied < now.appended ? *before_pieces_ : ledger_.Save();
+  journal_->StartSegment();
+  bytes_since_round_ = 0;
+  order.Unlock();
+  AwaitApplied(point.sequence());
+  return point;
+}
+
+void CommitLog::MarkStored(uint64_t sequence) {
+  const MutexLock order(order_mutex);
+  order_changed_.NotifyAll();
+  const MutexLock lock(watermarks_mutex_);
+  Advance(&Watermarks::stored, sequence);
+}
+
+void CommitLog::Advance(uint64_t Watermarks::*watermark, uint64_t sequence) {
+  // Two syncs, or two releases, may report in either order.
+  if (sequence <= watermarks_.*watermark) return;
+  watermarks_.*watermark = sequence;
+  const auto [appended, applied, synced, replicated, stored] = watermarks_;
+  CHECK(stored <= std::min({applied, synced, replicated}) && std::max({applied, synced, replicated}) <= appended)
+      << "the watermarks are out of order: appended " << appended << ", applied " << applied << ", synced " << synced
+      << ", replicated " << replicated << ", stored " << stored;
+  advanced_.NotifyAll();
+}
+
+Watermarks CommitLog::watermarks() const {
+  const MutexLock lock(watermarks_mutex_);
+  return watermarks_;
+}
+
+bool CommitLog::Await(uint64_t Watermarks::*watermark, uint64_t sequence, Deadline deadline) const {
+  const MutexLock lock(watermarks_mutex_);
+  while (watermarks_.*watermark < sequence && advanced_.WaitUntil(watermarks_mutex_, deadline)) {
+  }
+  return watermarks_.*watermark >= sequence;
+}
+
+}  // namespace emberps::server

@@ -1,0 +1,151 @@
+#include "server/log/flusher.h"
+
+#include <glog/logging.h>
+
+#include "common/status.h"
+
+namespace emberps::server {
+namespace {
+
+constexpr Milliseconds kPeriodicWriteBack(10'000);
+constexpr Milliseconds kRetryPause(200);
+// Bounds what power loss takes under the `journal` durability, and how much of the journal counts as its tail.
+constexpr Milliseconds kSyncPeriod(1000);
+// An empty file whose modification time is a follower's last call, so that a restart does not forget the followers.
+constexpr const char* kFollowedFile = "FOLLOWED";
+constexpr std::chrono::hours kFollowerMemory(24);
+
+}  // namespace
+
+Flusher::Flusher(std::filesystem::path folder, CommitLog& log, const Catalog& catalog, RowStore& store,
+                 std::unique_ptr<WriteBack> write_back, v1::RecoveryPoint stored_point)
+    : folder_(std::move(folder)),
+      log_(log),
+      catalog_(catalog),
+      store_(store),
+      write_back_(std::move(write_back)),
+      stored_point_(std::move(stored_point)) {}
+
+void Flusher::Start() {
+  tick_task_.Request();
+  // Under `periodic` the first round starts the timer.
+  if (!log_.journaled()) Request();
+}
+
+absl::Status Flusher::Close() {
+  tick_task_.Stop();
+  round_task_.Stop();
+  return RunRound();
+}
+
+absl::Status Flusher::RunRound() {
+  const MutexLock round(round_mutex);
+  // In recovery the journal is still being read, and the catalog lacks tables that it has yet to create.
+  const bool recovered = !log_.recovering();
+  v1::RecoveryPoint point = log_.BeginRound();
+  if (const Watermarks now = log_.watermarks(); recovered && now.stored == now.appended) return TrimJournal();
+  EMBER_RETURN_IF_ERROR(write_back_->Run({
+      .recovery_point = point.SerializeAsString(),
+      .live_tables =
+          [this] {
+            absl::flat_hash_set<uint32_t> prefixes;
+            for (const std::shared_ptr<Table>& table : catalog_.tables()) prefixes.insert(table->key_prefix);
+            return prefixes;
+          },
+      .purge = recovered,
+      .sync_journal = [this] { return log_.Sync(); },
+  }));
+  if (!recovered) return absl::OkStatus();
+  {
+    const MutexLock lock(mutex_);
+    stored_point_ = std::move(point);
+  }
+  return TrimJournal();
+}
+
+absl::Status Flusher::TrimJournal() {
+  const bool keep = !log_.NeedsRoom() && HasFollowers();
+  MutexLock lock(mutex_);
+  const uint64_t stored = stored_point_.sequence();
+  // An increment needs the tombstones since its base. Only once a later cut is stored can no crash bring that one back.
+  const uint64_t first_cut = stored_point_.cuts().empty() ? stored : stored_point_.cuts(0).sequence();
+  lock.Unlock();
+  absl::Status released = log_.journal().Release(stored, keep ? log_.capacity_bytes() / 8 * 5 : 0);
+  // A follower that is copying relies on the tombstones for as long as it can have the records.
+  store_.ReleaseTombstones(keep ? std::min(first_cut, log_.journal().released()) : first_cut);
+  log_.MarkStored(stored);
+  return released;
+}
+
+absl::StatusOr<bool> Flusher::AwaitStored(uint64_t& as_of, Deadline deadline) {
+  const Watermarks now = log_.watermarks();
+  as_of = as_of == 0 ? now.appended : std::min(as_of, now.appended);
+  if (now.stored >= as_of) return true;
+  Request();
+  if (log_.Await(&Watermarks::stored, as_of, deadline)) return true;
+  const absl::Status cause = error();
+  if (cause.ok()) return false;
+  return absl::UnavailableError(absl::StrCat("write-back has stopped: ", cause.message()));
+}
+
+v1::RecoveryPoint Flusher::stored_point() {
+  const MutexLock lock(mutex_);
+  return stored_point_;
+}
+
+absl::Status Flusher::error() {
+  const MutexLock lock(mutex_);
+  return error_;
+}
+
+bool Flusher::HasFollowers() const {
+  std::error_code absent;
+  const auto written = std::filesystem::last_write_time(folder_ / kFollowedFile, absent);
+  return !absent && std::filesystem::file_time_type::clock::now() - written < kFollowerMemory;
+}
+
+absl::Status Flusher::KeepJournalForFollowers() {
+  const MutexLock lock(followers_mutex_);
+  if (Clock::now() < next_followers_write_) return absl::OkStatus();
+  // On a full disk the earlier file will do.
+  if (absl::Status written = ReplaceFile(folder_ / kFollowedFile, ""); !written.ok() && !HasFollowers()) return written;
+  next_followers_write_ = Clock::now() + std::chrono::minutes(10);
+  return absl::OkStatus();
+}
+
+BackgroundTask::Pause Flusher::RunRequestedRound() {
+  // Pushes that wait for room keep asking, and must not turn a full disk into a busy loop.
+  std::this_thread::sleep_until(next_attempt_);
+  absl::Status status = store_.CheckReadyForMore();
+  if (status.ok()) status = RunRound();
+  const MutexLock lock(mutex_);
+  LOG_IF(WARNING, !status.ok() && error_.ok()) << "write-back has stopped: " << status.message();
+  LOG_IF(INFO, status.ok() && !error_.ok()) << "write-back has resumed";
+  error_ = status;
+  if (!status.ok()) {
+    next_attempt_ = Clock::now() + kRetryPause;
+    return kRetryPause;
+  }
+  return log_.journaled() ? std::nullopt : BackgroundTask::Pause(kPeriodicWriteBack);
+}
+
+BackgroundTask::Pause Flusher::Tick() {
+  std::error_code unknown;  // Then the space reads as endless.
+  log_.set_free_disk_bytes(std::filesystem::space(folder_, unknown).available);
+  const uint64_t bytes = log_.journal().bytes_ever_appended();
+  const double seconds = SecondsSince(std::exchange(rate_measured_at_, Clock::now()));
+  journal_bytes_per_s_ =
+      static_cast<uint64_t>(static_cast<double>(bytes - std::exchange(rate_measured_bytes_, bytes)) / seconds);
+  if (const absl::Status synced = log_.Sync().status(); !synced.ok()) {
+    LOG(ERROR) << synced.message();
+    journal_bytes_per_s_ = 0;
+    return std::nullopt;
+  }
+  if (log_.journal().released() < log_.watermarks().stored) {
+    const absl::Status trimmed = TrimJournal();
+    LOG_IF(WARNING, !trimmed.ok()) << trimmed.message();
+  }
+  return kSyncPeriod;
+}
+
+}  // namespace emberps::server

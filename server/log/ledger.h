@@ -1,0 +1,58 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/mutex.h"
+#include "server/job/job_machine.h"
+#include "server/log/request_tracker.h"
+#include "server/table/catalog.h"
+
+namespace emberps::server {
+
+// Everything that records change besides rows: the catalog, the jobs, the clients' request numbers, and the history of
+// starts and saves. It is a function of the records appended so far. Thread-safe, and never locked during I/O.
+class Ledger {
+ public:
+  Ledger(const v1::RecoveryPoint& point, std::map<uint32_t, RowCounts> stored_rows);
+  v1::RecoveryPoint Save() const;
+
+  // Whether a new record has been applied already or would change nothing, or else why it must be refused. The answer
+  // holds until the next Apply.
+  absl::StatusOr<bool> IsDuplicate(const v1::Record& record) const;
+  // Whether a record from a journal can be applied at all. Its rows are not looked at.
+  absl::Status CheckReplayable(const v1::Record& record) const;
+  // Applies a record that is not a duplicate. Records arrive in sequence order.
+  Catalog::Effects Apply(uint64_t sequence, const v1::Record& record);
+
+  // Goes on after `sequence` although records before it are lost. No earlier position is valid any more.
+  void SkipTo(uint64_t sequence);
+
+  // The position of the last record.
+  v1::Position position() const;
+  // HISTORY_LOST unless this server holds everything up to `seen`.
+  absl::Status CheckPosition(const v1::Position& seen) const;
+
+  const Catalog& catalog() const { return catalog_; }
+  uint32_t TakeKeyPrefix() { return catalog_.TakeKeyPrefix(); }
+  JobMachine& jobs() { return jobs_; }
+  std::vector<v1::StoredEpoch> epochs() const;
+  std::vector<v1::StoredCut> cuts() const;
+  uint64_t origin() const { return origin_; }
+
+ private:
+  const uint64_t origin_;
+  // These two have locks of their own, and apply records under `mutex_` as well.
+  Catalog catalog_;
+  JobMachine jobs_;
+
+  mutable Mutex mutex_;
+  uint64_t sequence_ ABSL_GUARDED_BY(mutex_);
+  RequestTracker requests_ ABSL_GUARDED_BY(mutex_);
+  std::deque<v1::StoredEpoch> epochs_ ABSL_GUARDED_BY(mutex_);
+  std::vector<v1::StoredCut> cuts_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace emberps::server

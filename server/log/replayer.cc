@@ -1,0 +1,67 @@
+#include "server/log/replayer.h"
+
+#include <glog/logging.h>
+
+#include <thread>
+
+#include "common/status.h"
+
+namespace emberps::server {
+namespace {
+
+// Fewer rows take less time than starting a thread. A change to the catalog has none, so it is complete before the
+// next record is checked against it.
+constexpr size_t kFewestRowsPerThread = 64;
+
+absl::Status OfRecord(const absl::Status& status, const Applier::Operation& operation) {
+  return status.ok() ? status : WithContext(status, absl::StrCat("record ", operation.entry.sequence));
+}
+
+}  // namespace
+
+absl::StatusOr<LogEntry> ParseEntry(uint64_t sequence, std::string payload) {
+  LogEntry entry{.payload = std::move(payload), .sequence = sequence};
+  if (entry.record.ParseFromString(entry.payload)) return entry;
+  return absl::DataLossError(absl::StrCat("record ", sequence, " is malformed"));
+}
+
+absl::Status Replayer::Add(LogEntry entry, Deadline deadline) {
+  CHECK(!unfinished_) << "record " << entry.sequence << " would overtake one that is half applied";
+  static const size_t kMostRunning = std::clamp(std::thread::hardware_concurrency(), 2U, 8U);
+  EMBER_RETURN_IF_ERROR(Drain(kMostRunning - 1));
+  entry.cancelled = failed_.get_token();
+  auto operation = std::make_unique<Applier::Operation>(std::move(entry));
+  absl::Status status = applier_.Prepare(*operation, deadline);
+  if (status.ok() && !operation->entry.in_pieces && operation->edit.keys().size() >= kFewestRowsPerThread) {
+    // The operation goes as an argument, so that it gives up its pins as soon as the thread ends.
+    const auto apply = [this, deadline, failed = failed_](std::unique_ptr<Applier::Operation> own) {
+      absl::Status applied = OfRecord(applier_.Apply(*own, deadline), *own);
+      if (!applied.ok()) failed.request_stop();
+      return applied;
+    };
+    running_.push_back(std::async(std::launch::async, apply, std::move(operation)));
+    return absl::OkStatus();
+  }
+  if (status.ok()) status = applier_.Apply(*operation, deadline);
+  if (status.ok()) return status;
+  absl::Status first = Drain(0);
+  first.Update(OfRecord(status, *operation));
+  if (operation->appended) unfinished_ = std::move(operation);
+  return first;
+}
+
+absl::Status Replayer::Finish(Deadline deadline) {
+  EMBER_RETURN_IF_ERROR(Drain(0));
+  if (unfinished_) EMBER_RETURN_IF_ERROR(OfRecord(applier_.Apply(*unfinished_, deadline), *unfinished_));
+  unfinished_.reset();
+  return absl::OkStatus();
+}
+
+absl::Status Replayer::Drain(size_t most) {
+  absl::Status status;
+  for (; running_.size() > (status.ok() ? most : 0); running_.pop_front()) status.Update(running_.front().get());
+  if (!status.ok()) failed_ = {};
+  return status;
+}
+
+}  // namespace emberps::server

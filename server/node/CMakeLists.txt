@@ -1,1 +1,0 @@
-emberps_layer(emberps_node PUBLIC emberps_job)

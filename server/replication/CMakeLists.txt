@@ -1,0 +1,1 @@
+emberps_layer(emberps_replication PUBLIC emberps_database emberps_rpc)

@@ -1,0 +1,144 @@
+#include "server/replication/follower.h"
+
+#include <glog/logging.h>
+
+#include "common/refusal.h"
+#include "common/status.h"
+
+namespace emberps::server {
+namespace {
+
+constexpr Milliseconds kFollowPause(100);
+// After a refusal, which will not pass by itself, or a copy that failed, which is costly for the source.
+constexpr Milliseconds kLongFollowPause(2000);
+
+// Whether the source's history has left the follower's behind.
+bool NeedsCopy(const absl::Status& status) {
+  return ReasonOf(status) == v1::Refusal::HISTORY_LOST || ReasonOf(status) == v1::Refusal::JOURNAL_TRIMMED;
+}
+
+// Replay waits for room only briefly, so that the status can name the cause and a stop is not held up.
+Deadline ReplayDeadline() { return Clock::now() + std::chrono::seconds(1); }
+
+absl::Status ReplayAll(Replayer& replayer, uint64_t after, v1::FollowReply& reply) {
+  for (std::string& payload : *reply.mutable_records()) {
+    absl::StatusOr<LogEntry> entry = ParseEntry(++after, std::move(payload));
+    EMBER_RETURN_IF_ERROR(entry.ok() ? replayer.Add(*std::move(entry), ReplayDeadline()) : entry.status());
+  }
+  return replayer.Finish(ReplayDeadline());
+}
+
+}  // namespace
+
+Follower::Follower(Replica& replica, Connector connector)
+    : replica_(replica),
+      source_(replica.options().follow, std::move(connector), replica.options().shard, stop_.get_token()) {}
+
+absl::Status Follower::Start() {
+  const std::string& address = replica_.options().follow;
+  const bool copies = !replica_.data_dir().used();
+  if (copies) EMBER_RETURN_IF_ERROR(WithContext(CopyAtStart(), "cannot follow " + address));
+  EMBER_RETURN_IF_ERROR(replica_.Recover());
+  EMBER_RETURN_IF_ERROR(replica_.Become(Role::kFollower));
+  const MutexLock lock(mutex_);
+  status_.set_source(address);
+  status_.set_copies(copies ? 1 : 0);
+  last_current_ = Clock::now();
+  thread_ = std::jthread([this] { Run(); });
+  return absl::OkStatus();
+}
+
+absl::Status Follower::CopyAtStart() {
+  for (absl::Status last;; std::this_thread::sleep_for(kFollowPause)) {
+    const absl::StatusOr<v1::RecoveryPoint> point = source_.BeginCopy();
+    absl::Status status = point.ok() ? source_.Copy(*point, replica_.data_dir().incoming()) : point.status();
+    if (status.ok()) return replica_.data_dir().CommitIncoming();
+    if (!IsRetryable(status) && !NeedsCopy(status)) return status;
+    LOG_IF(WARNING, std::exchange(last, status) != status) << "waiting for the server to follow: " << status.message();
+  }
+}
+
+void Follower::Describe(v1::FollowerStatus& status) {
+  const MutexLock lock(mutex_);
+  status = status_;
+  // A source with nothing new answers within two seconds.
+  const bool current = status_.lag_records() == 0 && status_.error().empty() && SecondsSince(last_current_) < 3;
+  status.set_lag_s(current && contacted_ ? 0 : SecondsSince(last_current_));
+}
+
+void Follower::Run() {
+  while (!stop_.stop_requested()) {
+    absl::Status status = ReplayNextRecords();
+    const bool copies = NeedsCopy(status);
+    if (copies) status = CopyAfresh(status);
+    if (stop_.stop_requested()) return;
+    MutexLock lock(mutex_);
+    LOG_IF(WARNING, !status.ok() && status.message() != status_.error())
+        << "cannot follow " << status_.source() << ": " << status.message();
+    LOG_IF(INFO, status.ok() && !status_.error().empty()) << "following " << status_.source() << " again";
+    status_.set_error(std::string(status.message()));
+    lock.Unlock();
+    const Deadline until = Clock::now() + (IsRetryable(status) && !copies ? kFollowPause : kLongFollowPause);
+    while (!status.ok() && Clock::now() < until && !stop_.stop_requested()) std::this_thread::sleep_for(kFollowPause);
+  }
+}
+
+absl::Status Follower::ReplayNextRecords() {
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
+  EMBER_RETURN_IF_ERROR(database->replayer().Finish(ReplayDeadline()));
+  v1::FollowRequest request;
+  *request.mutable_position() = database->ledger().position();
+  request.set_origin(database->ledger().origin());
+  request.mutable_records()->set_next_offset(next_offset_);
+  // With no epoch to check, the source would take this server's position on trust.
+  if (request.position().epoch() == 0) return Refuse(v1::Refusal::HISTORY_LOST, "this server's history has a gap");
+  EMBER_ASSIGN_OR_RETURN(v1::FollowReply reply, source_.Call(request));
+  const Clock::time_point answered = Clock::now();
+  // A source that waited for these records had nothing else for this server until just now.
+  if (const MutexLock lock(mutex_); contacted_ && status_.lag_records() == 0 && status_.error().empty()) {
+    last_current_ = answered;
+  }
+  UpdateLag(reply.sequence(), request.position().sequence(), answered);
+  next_offset_ = reply.next_offset();
+  EMBER_RETURN_IF_ERROR(ReplayAll(database->replayer(), request.position().sequence(), reply));
+  UpdateLag(reply.sequence(), database->log().watermarks().applied, answered);
+  return absl::OkStatus();
+}
+
+void Follower::UpdateLag(uint64_t source_sequence, uint64_t applied, Clock::time_point answered) {
+  const MutexLock lock(mutex_);
+  contacted_ = true;
+  status_.set_lag_records(source_sequence - std::min(source_sequence, applied));
+  if (status_.lag_records() == 0) last_current_ = answered;
+}
+
+absl::Status Follower::CopyAfresh(const absl::Status& cause) {
+  EMBER_ASSIGN_OR_RETURN(const v1::RecoveryPoint point, source_.BeginCopy());
+  EMBER_RETURN_IF_ERROR(CheckRelated(point));
+  LOG(WARNING) << "copying " << replica_.options().follow << " afresh: " << cause.message();
+  {
+    const MutexLock lock(mutex_);
+    status_.set_error(absl::StrCat("copying afresh: ", cause.message()));
+  }
+  EMBER_RETURN_IF_ERROR(source_.Copy(point, replica_.data_dir().incoming()));
+  EMBER_RETURN_IF_ERROR(replica_.Replace([](const Ledger&) { return absl::OkStatus(); }));
+  const MutexLock lock(mutex_);
+  status_.set_copies(status_.copies() + 1);
+  contacted_ = false;
+  return absl::OkStatus();
+}
+
+// A source that has lost its disk must not wipe out the one copy that is left.
+absl::Status Follower::CheckRelated(const v1::RecoveryPoint& point) {
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
+  const std::vector<v1::StoredEpoch> own = database->ledger().epochs();
+  if (database->catalog().tables().empty() ||
+      std::ranges::find_first_of(own, point.epochs(), {}, &v1::StoredEpoch::id, &v1::StoredEpoch::id) != own.end()) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(
+      "it shares no history with this server, as after a lost disk, so this server keeps what it has; to copy it "
+      "all the same, start this one on an empty data directory");
+}
+
+}  // namespace emberps::server

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <thread>
+
+#include "server/database/replica.h"
+#include "server/replication/source.h"
+
+namespace emberps::server {
+
+// Keeps a replica up to date with the server that --follow names, on a thread of its own. Thread-safe.
+class Follower {
+ public:
+  Follower(Replica& replica, Connector connector);
+  ~Follower() { stop_.request_stop(); }
+
+  // Makes a starting replica a follower. With an empty data directory, it waits for the source and copies it first.
+  absl::Status Start();
+  void Describe(v1::FollowerStatus& status);
+
+ private:
+  absl::Status CopyAtStart();
+  void Run();
+  absl::Status ReplayNextRecords();
+  void UpdateLag(uint64_t source_sequence, uint64_t applied, Clock::time_point answered);
+  absl::Status CopyAfresh(const absl::Status& cause);
+  absl::Status CheckRelated(const v1::RecoveryPoint& point);
+
+  Replica& replica_;
+  const std::stop_source stop_;
+  // Only one thread at a time uses these two.
+  Source source_;
+  uint64_t next_offset_ = 0;
+
+  Mutex mutex_;
+  v1::FollowerStatus status_ ABSL_GUARDED_BY(mutex_);
+  // Whether the source has answered since the last copy, and when this server last knew that it lacked no record.
+  bool contacted_ ABSL_GUARDED_BY(mutex_) = false;
+  Clock::time_point last_current_ ABSL_GUARDED_BY(mutex_);
+
+  std::jthread thread_;
+};
+
+}  // namespace emberps::server

@@ -1,0 +1,66 @@
+#include "server/replication/sender.h"
+
+#include "common/refusal.h"
+#include "common/status.h"
+
+namespace emberps::server {
+namespace {
+
+constexpr size_t kFollowReplyBytes = size_t{2} << 20;
+
+absl::Status SendRows(Database& database, const v1::FollowRequest& request, v1::FollowReply& reply) {
+  if (request.position().sequence() < database.log().journal().released()) {
+    return Refuse(v1::Refusal::JOURNAL_TRIMMED, "the journal has moved past the copy's beginning");
+  }
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, database.catalog().Find(request.rows().table()));
+  const auto add = [&](uint64_t hash, absl::string_view row) { AppendHashedRow(*reply.mutable_rows(), hash, row); };
+  EMBER_ASSIGN_OR_RETURN(const std::optional<uint64_t> next,
+                         database.store().ReadPage(table->KeyAt(request.rows().first_hash()), kFollowReplyBytes, add));
+  reply.set_next_hash(next.value_or(0));
+  reply.set_done(!next);
+  return absl::OkStatus();
+}
+
+absl::Status SendRecords(CommitLog& log, const v1::FollowRequest& request, v1::FollowReply& reply, Deadline deadline) {
+  const uint64_t after = request.position().sequence();
+  log.Await(&Watermarks::replicated, after + 1, deadline);
+  uint64_t offset = request.records().next_offset();
+  // The journal may be a record ahead. A follower that had that one would come back from beyond the ledger's history.
+  EMBER_ASSIGN_OR_RETURN(std::vector<std::string> records,
+                         log.journal().Read(after, log.watermarks().replicated, kFollowReplyBytes, offset));
+  for (std::string& record : records) reply.add_records(std::move(record));
+  reply.set_next_offset(offset);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status SendToFollower(Database& database, const v1::FollowRequest& request, v1::FollowReply& reply,
+                            Deadline deadline) {
+  if (!database.log().journaled()) {
+    return absl::FailedPreconditionError("it runs with --durability periodic, so it has no journal to follow");
+  }
+  EMBER_RETURN_IF_ERROR(database.flusher().KeepJournalForFollowers());
+  reply.set_shard(database.shard().index);
+  reply.set_num_shards(database.shard().count);
+  if (request.has_begin()) {
+    uint64_t as_of = request.begin().as_of();
+    EMBER_ASSIGN_OR_RETURN(const bool stored, database.flusher().AwaitStored(as_of, deadline));
+    reply.set_as_of(as_of);
+    if (stored) *reply.mutable_point() = database.flusher().stored_point();
+    return absl::OkStatus();
+  }
+  if (request.origin() != database.ledger().origin()) {
+    return Refuse(v1::Refusal::HISTORY_LOST, "it has restored a checkpoint");
+  }
+  EMBER_RETURN_IF_ERROR(database.ledger().CheckPosition(request.position()));
+  if (!request.has_rows() && !request.has_records()) {
+    return absl::InvalidArgumentError("the request holds no step that this server knows");
+  }
+  EMBER_RETURN_IF_ERROR(request.has_rows() ? SendRows(database, request, reply)
+                                           : SendRecords(database.log(), request, reply, deadline));
+  reply.set_sequence(database.log().watermarks().replicated);
+  return absl::OkStatus();
+}
+
+}  // namespace emberps::server

@@ -1,0 +1,120 @@
+#include "server/service/node.h"
+
+#include <glog/logging.h>
+
+#include "common/status.h"
+#include "server/replication/sender.h"
+
+namespace emberps::server {
+
+absl::StatusOr<std::unique_ptr<Node>> Node::Open(const ServerOptions& options) {
+  EMBER_ASSIGN_OR_RETURN(DataDir data_dir, DataDir::Open(options.data_dir, options.shard));
+  if (options.serve.empty() && Exists(data_dir.served())) {
+    return absl::FailedPreconditionError(
+        "the data directory has been used with --serve; to train, give an empty one and --restore");
+  }
+  std::unique_ptr<Node> node(new Node(options, std::move(data_dir)));
+  EMBER_RETURN_IF_ERROR(!options.serve.empty()    ? node->StartServing()
+                        : !options.follow.empty() ? node->StartAsFollower()
+                                                  : node->StartAsPrimary());
+  return node;
+}
+
+absl::Status Node::StartAsPrimary() {
+  if (!replica_.options().restore.empty()) EMBER_RETURN_IF_ERROR(WithContext(RestoreAtStart(), "--restore"));
+  EMBER_RETURN_IF_ERROR(replica_.Recover());
+  return replica_.Become(Role::kPrimary);
+}
+
+absl::Status Node::RestoreAtStart() {
+  const ServerOptions& options = replica_.options();
+  const DataDir& data_dir = replica_.data_dir();
+  if (data_dir.used()) {
+    LOG(INFO) << "--restore is passed over, since the data directory has been used";
+    return absl::OkStatus();
+  }
+  EMBER_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::In(options.checkpoint_dir, options.restore));
+  EMBER_ASSIGN_OR_RETURN(const v1::Manifest manifest, folder.ReadManifest());
+  const LongOperation restore([&](Progress& progress) -> absl::Status {
+    EMBER_ASSIGN_OR_RETURN(RestoredState restored,
+                           RestoredState::Build(folder, manifest, options.shard, data_dir.incoming(), progress));
+    v1::RecoveryPoint point;
+    // Every server arrives at this origin on its own.
+    point.set_origin(manifest.save_id());
+    EMBER_RETURN_IF_ERROR(restored.Seal(point, /*owner=*/0));
+    return data_dir.CommitIncoming();
+  });
+  return restore.AwaitLoad(options.restore);
+}
+
+absl::Status Node::StartAsFollower() {
+  EMBER_ASSIGN_OR_RETURN(Connector connector, Connector::From(Environment::OfProcess()));
+  return follower_.emplace(replica_, std::move(connector)).Start();
+}
+
+absl::Status Node::StartServing() {
+  if (replica_.data_dir().used()) {
+    return absl::FailedPreconditionError("--serve needs a data directory of its own, but this one has been trained in");
+  }
+  EMBER_ASSIGN_OR_RETURN(models_, ServedModels::Open(replica_.data_dir().served(), replica_.options()));
+  EMBER_RETURN_IF_ERROR(WithContext(loader_.emplace(replica_.options(), *models_).ServeByFlag(), "--serve"));
+  return replica_.Become(Role::kServing);
+}
+
+absl::Status Node::Describe(bool brief, v1::ServerStatus& status) {
+  status.set_shard(replica_.options().shard.index);
+  status.set_num_shards(replica_.options().shard.count);
+  if (models_) {
+    models_->Describe(brief, status);
+    return absl::OkStatus();
+  }
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
+  database->Describe(brief, status);
+  if (follower_) follower_->Describe(*status.mutable_follower());
+  return absl::OkStatus();
+}
+
+absl::Status Node::FindTable(const v1::FindTableRequest& request, v1::TableInfo& reply, Deadline deadline) {
+  std::shared_ptr<Table> table;
+  if (models_) {
+    EMBER_ASSIGN_OR_RETURN(table, models_->Use(request.origin())->catalog().Find(request.table()));
+  } else {
+    EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
+    EMBER_RETURN_IF_ERROR(database->ledger().CheckPosition(request.seen()));
+    EMBER_ASSIGN_OR_RETURN(table, database->catalog().Find(request.table()));
+    if (request.await_filled()) database->catalog().AwaitFilled(*table, deadline);
+  }
+  reply = table->Describe();
+  return absl::OkStatus();
+}
+
+absl::Status Node::Read(const v1::ReadRequest& request, v1::ReadReply& reply) {
+  if (models_) return models_->Read(request, reply);
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
+  return database->Read(request, reply);
+}
+
+absl::Status Node::Scan(const v1::ScanRequest& request, v1::ScanReply& reply, Deadline deadline) {
+  if (models_) return models_->Scan(request, reply);
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
+  return database->Scan(request, reply, deadline);
+}
+
+absl::Status Node::ServeFollower(const v1::FollowRequest& request, v1::FollowReply& reply, Deadline deadline) {
+  if (models_) return absl::FailedPreconditionError("it serves a checkpoint, so it has no journal to follow");
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
+  return SendToFollower(*database, request, reply, deadline);
+}
+
+absl::Status Node::Checkpoint(const v1::CheckpointRequest& request, v1::CheckpointReply& reply, Deadline deadline) {
+  if (loader_ && request.has_serve()) return loader_->Serve(request, reply, deadline);
+  return checkpoints_->Handle(request, reply, deadline);
+}
+
+absl::Status Node::Close() {
+  follower_.reset();
+  checkpoints_.reset();
+  return replica_.Close();
+}
+
+}  // namespace emberps::server

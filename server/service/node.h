@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "server/checkpoint/checkpoint_handler.h"
+#include "server/replication/follower.h"
+#include "server/serving/model_loader.h"
+
+namespace emberps::server {
+
+// A server without its network: a replica in the role that the options give it, and the parts that the role needs. The
+// calls are the RPCs that every role answers, and wait no longer than until their deadline. Thread-safe.
+class Node {
+ public:
+  // Claims the data directory, and returns when there is something to answer from.
+  static absl::StatusOr<std::unique_ptr<Node>> Open(const ServerOptions& options);
+
+  Replica& replica() { return replica_; }
+
+  // Everything but the traffic. A brief status leaves out the tables and the jobs.
+  absl::Status Describe(bool brief, v1::ServerStatus& status);
+  absl::Status FindTable(const v1::FindTableRequest& request, v1::TableInfo& reply, Deadline deadline);
+  absl::Status Read(const v1::ReadRequest& request, v1::ReadReply& reply);
+  absl::Status Scan(const v1::ScanRequest& request, v1::ScanReply& reply, Deadline deadline);
+  absl::Status ServeFollower(const v1::FollowRequest& request, v1::FollowReply& reply, Deadline deadline);
+  absl::Status Checkpoint(const v1::CheckpointRequest& request, v1::CheckpointReply& reply, Deadline deadline);
+
+  // Writes everything back. No call may be running, and none may follow.
+  absl::Status Close();
+
+ private:
+  Node(const ServerOptions& options, DataDir data_dir) : replica_(options, std::move(data_dir)) {}
+
+  absl::Status StartAsPrimary();
+  absl::Status RestoreAtStart();
+  absl::Status StartAsFollower();
+  absl::Status StartServing();
+
+  Replica replica_;
+  std::optional<CheckpointHandler> checkpoints_{std::in_place, replica_};
+  std::optional<Follower> follower_;
+  // Under --serve, these take the place of the replica's database.
+  std::unique_ptr<ServedModels> models_;
+  std::optional<ModelLoader> loader_;
+};
+
+}  // namespace emberps::server

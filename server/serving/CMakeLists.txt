@@ -1,0 +1,1 @@
+emberps_layer(emberps_serving PUBLIC emberps_checkpoint)

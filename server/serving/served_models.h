@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <future>
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "common/background_task.h"
+#include "config/server_options.h"
+#include "server/checkpoint/checkpoint_folder.h"
+#include "server/checkpoint/long_operation.h"
+#include "server/log/ledger.h"
+#include "server/storage/cache/row_cache.h"
+
+namespace emberps::server {
+
+// One shard's weights of up to two checkpoints, in one store and one cache: the current one, and the one before it or
+// after it. Both last through a restart. One thread at a time loads or switches, and any may read meanwhile.
+class ServedModels {
+ public:
+  static absl::StatusOr<std::unique_ptr<ServedModels>> Open(const std::filesystem::path& folder,
+                                                            const ServerOptions& options);
+  ~ServedModels() { stop_ = true; }
+
+  // Whether there is a current checkpoint, which was chosen under the present value of --serve.
+  bool follows_flag() const { return state_.flag() == options_.serve; }
+
+  bool Has(uint64_t save_id) const;
+  // Gives up the checkpoint that is not current, and loads this one in its place.
+  absl::Status Load(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, Progress& progress);
+  // Makes a checkpoint that it Has the current one.
+  absl::Status SwitchTo(uint64_t save_id);
+
+  // The tables of that checkpoint, or else of the current one. Their rows stay for as long as the result is held. An id
+  // stands for a name and a size, so that a reader's handles go on to those of the next checkpoint that they fit.
+  std::shared_ptr<const Ledger> Use(uint64_t save_id) const;
+
+  absl::Status Read(const v1::ReadRequest& request, v1::ReadReply& reply);
+  absl::Status Scan(const v1::ScanRequest& request, v1::ScanReply& reply) const;
+  void Describe(bool brief, v1::ServerStatus& status);
+
+ private:
+  struct Model {
+    static Model Of(const v1::ServedState::Model& stored);
+
+    std::string name;
+    std::shared_ptr<const Ledger> ledger;
+    // Ready when nothing holds the ledger any more.
+    std::future<void> unused;
+  };
+
+  explicit ServedModels(ServerOptions options) : options_(std::move(options)) {}
+
+  absl::Status DropOther();
+  absl::Status Store(RowStore::Batch& batch, const v1::ServedState& state);
+  BackgroundTask::Pause WarmUp();
+
+  const ServerOptions options_;
+  std::shared_ptr<RowStore> store_;
+  std::unique_ptr<RowCache> cache_;
+  v1::ServedState state_;
+
+  mutable Mutex mutex_;
+  Model current_ ABSL_GUARDED_BY(mutex_);
+  Model other_ ABSL_GUARDED_BY(mutex_);
+
+  std::atomic<bool> stop_ = false;
+  std::optional<BackgroundTask> warm_up_;
+};
+
+}  // namespace emberps::server
