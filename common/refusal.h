@@ -4,6 +4,8 @@
 #include "emberps_v1/refusal.pb.h"
 
 // Statuses that say, in a type, why a server refused. The reason survives WithContext and the way through gRPC.
+//
+// It is a payload, so it takes part in == and shows in ToString. The public API therefore returns none.
 namespace emberps {
 
 // A status of that reason, with the code that goes with it. The reason is not UNSPECIFIED.

@@ -19,6 +19,8 @@ ChannelSettings ServerChannelSettings();
 inline constexpr const char* kTokenKey = "authorization";
 inline constexpr const char* kTokenPrefix = "Bearer ";
 
+// The trailer of every call that a server fails: a serialized v1::Refusal. Servers of release 0.1.0 send none.
+inline constexpr const char* kRefusalTrailer = "emberps-refusal-bin";
 // The trailer on a RESOURCE_EXHAUSTED that names one of our limits. Without it, gRPC was short of buffers or threads.
 inline constexpr const char* kLimitTrailer = "emberps-limit";
 

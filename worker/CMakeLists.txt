@@ -1,5 +1,5 @@
 # Tools and tests may link the core. Users link emberps::worker, and see only include/.
-emberps_layer(emberps_worker_core PUBLIC emberps_config)
+emberps_layer(emberps_worker_core PUBLIC emberps_rpc)
 target_include_directories(emberps_worker_core PUBLIC include)
 
 add_library(emberps_worker INTERFACE)

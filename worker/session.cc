@@ -6,8 +6,8 @@
 
 #include "common/limits.h"
 #include "config/addresses.h"
+#include "rpc/calls.h"
 #include "worker/notice.h"
-#include "worker/rpc/calls.h"
 #include "worker/tables/catalog_calls.h"
 
 namespace emberps {
@@ -89,35 +89,35 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Connect(const Options& options
 absl::Status Session::JoinJob() {
   job_ = std::make_unique<JobClient>(cluster_, settings_, placement_);
   EMBER_RETURN_IF_ERROR(job_->Join());
-  EMBER_RETURN_IF_ERROR(cluster_.Announce(std::nullopt, cluster_.patience()));
+  EMBER_RETURN_IF_ERROR(cluster_.Announce(std::nullopt, cluster_.retry_policy()));
   if (settings_.allow_data_loss != 0) cluster_.AllowDataLoss([this](size_t server) { return Repair(server); });
   communicator_ = MakeCommunicator({settings_, cluster_, *job_});
   return absl::OkStatus();
 }
 
 absl::Status Session::Repair(size_t server) {
-  Patience patience = cluster_.patience();
-  patience.repairing = true;
-  EMBER_RETURN_IF_ERROR(cluster_.Announce(server, patience));
-  EMBER_RETURN_IF_ERROR(job_->Rejoin(server, patience));
+  RetryPolicy policy = cluster_.retry_policy();
+  policy.repairing = true;
+  EMBER_RETURN_IF_ERROR(cluster_.Announce(server, policy));
+  EMBER_RETURN_IF_ERROR(job_->Rejoin(server, policy));
   for (const std::shared_ptr<RemoteTable>& table : tables()) {
     v1::WriteRequest request;
     *request.mutable_create_table()->mutable_spec() = table->spec;
     request.mutable_create_table()->set_id(table->id);
     request.mutable_create_table()->set_owner(job_->owner());
-    EMBER_RETURN_IF_ERROR(DropOn(cluster_, server, table->name(), patience, /*spared_id=*/table->id).status());
-    EMBER_ASSIGN_OR_RETURN(const v1::WriteReply reply, CallOne(cluster_, server, kWrite, request, patience));
+    EMBER_RETURN_IF_ERROR(DropOn(cluster_, server, table->name(), policy, /*spared_id=*/table->id).status());
+    EMBER_ASSIGN_OR_RETURN(const v1::WriteReply reply, CallOne(cluster_, server, kWrite, request, policy));
     if (reply.table().lr() != table->lr) {
-      EMBER_RETURN_IF_ERROR(SetLearningRate(cluster_, table->Ref(), table->lr, patience, server));
+      EMBER_RETURN_IF_ERROR(SetLearningRate(cluster_, table->Ref(), table->lr, policy, server));
     }
     // Sparse rows start again from their initializer, but a dense table of zeros would ruin the model.
     if (!table->copied) continue;
     if (reply.table().rows() == 0) {
       std::vector<float> values(table->dense_size);
       EMBER_RETURN_IF_ERROR(communicator_->PullDense(*table, values));
-      EMBER_RETURN_IF_ERROR(AssignDense(cluster_, *table, values, patience, server));
+      EMBER_RETURN_IF_ERROR(AssignDense(cluster_, *table, values, policy, server));
     }
-    if (server == 0) EMBER_RETURN_IF_ERROR(MarkFilled(cluster_, table->Ref(), patience));
+    if (server == 0) EMBER_RETURN_IF_ERROR(MarkFilled(cluster_, table->Ref(), policy));
   }
   return absl::OkStatus();
 }
@@ -151,9 +151,9 @@ absl::Status Session::Lookup(std::span<const SparseLookup> lookups, const Lookup
   }
   if (options.timeout && options.timeout->count() <= 0) return absl::InvalidArgumentError("a timeout must be positive");
   constexpr std::chrono::hours kLongest(24 * 365);
-  return ReadRows(
-      cluster_, checked, options.initial_values ? v1::ReadRequest::INITIAL_VALUE : v1::ReadRequest::ZEROS,
-      options.timeout ? Patience{.deadline = std::min<Milliseconds>(*options.timeout, kLongest)} : cluster_.patience());
+  return ReadRows(cluster_, checked, options.initial_values ? v1::ReadRequest::INITIAL_VALUE : v1::ReadRequest::ZEROS,
+                  options.timeout ? RetryPolicy{.deadline = std::min<Milliseconds>(*options.timeout, kLongest)}
+                                  : cluster_.retry_policy());
 }
 
 std::shared_ptr<RemoteTable> Session::Register(const v1::TableInfo& info, const Grouping& grouping) {

@@ -1,1 +1,1 @@
-emberps_layer(emberps_node PUBLIC emberps_job)
+emberps_layer(emberps_node PUBLIC emberps_job emberps_rpc)

@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "common/shard.h"
-#include "config/connector.h"
 #include "emberps_v1/follow.pb.h"
+#include "rpc/connector.h"
 
 namespace emberps {
 

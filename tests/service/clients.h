@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "common/file_descriptor.h"
-#include "config/connector.h"
 #include "emberps/worker.h"
+#include "rpc/connector.h"
 #include "tests/support/run_program.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_cluster.h"

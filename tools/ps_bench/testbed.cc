@@ -7,7 +7,8 @@
 #include "common/deadline.h"
 #include "common/random_id.h"
 #include "common/status.h"
-#include "worker/rpc/calls.h"
+#include "rpc/calls.h"
+#include "worker/cluster.h"
 
 namespace emberps {
 namespace {
@@ -44,7 +45,7 @@ absl::StatusOr<v1::ServerStatus> AskStatus(const std::string& server) {
   EMBER_ASSIGN_OR_RETURN(const CommunicatorSettings settings, ResolveSettings({}, environment));
   Health health;
   Cluster cluster({server}, std::move(connector), settings, health);
-  return CallOne(cluster, 0, kStatus, {}, cluster.patience());
+  return CallOne(cluster, 0, kStatus, {}, cluster.retry_policy());
 }
 
 absl::StatusOr<double> MemoryMb(pid_t process, const std::string& key) {

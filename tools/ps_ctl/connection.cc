@@ -30,7 +30,7 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(Cluster::Origins or
 absl::StatusOr<Worker> ConnectReader() { return Worker::Connect({.servers = GivenServers(), .read_only = true}); }
 
 absl::StatusOr<Worker> ConnectWriter() {
-  // A reader soon gives up on a wrong address. The writer has the patience that long work needs.
+  // A reader soon gives up on a wrong address. The writer has the long deadlines that its work needs.
   EMBER_RETURN_IF_ERROR(ConnectReader().status());
   return Worker::Connect({.servers = GivenServers(),
                           .rank = 0,

@@ -7,7 +7,7 @@
 #include "absl/flags/declare.h"
 #include "absl/status/statusor.h"
 #include "emberps/worker.h"
-#include "worker/rpc/cluster.h"
+#include "worker/cluster.h"
 
 ABSL_DECLARE_FLAG(bool, json);
 

@@ -14,7 +14,7 @@
 #include "config/communicator_settings.h"
 #include "tools/ps_ctl/commands.h"
 #include "tools/ps_ctl/connection.h"
-#include "tools/ps_ctl/survey.h"
+#include "tools/ps_ctl/overview.h"
 #include "tools/support/report.h"
 
 ABSL_DECLARE_FLAG(std::string, servers);
@@ -185,12 +185,12 @@ std::string AsJson(const Overview& overview) {
 }
 
 // Ends only when nobody reads the output any more.
-absl::Status WatchServers(const Survey& survey, Milliseconds deadline) {
+absl::Status WatchServers(StatusPoller& poller, Milliseconds deadline) {
   const bool json = absl::GetFlag(FLAGS_json);
   const char* const clear_screen = "\x1b[H\x1b[2J";
   for (std::optional<Overview> before; std::cout;) {
     // A frozen server must not hold up the others' figures for long.
-    Overview overview = survey.Take(std::min(deadline, Milliseconds(2000)));
+    Overview overview = poller.Poll(std::min(deadline, Milliseconds(2000)));
     if (json) {
       std::cout << AsJson(overview);
     } else {
@@ -212,10 +212,10 @@ absl::StatusOr<int> ShowStatus(const CommandArguments& arguments) {
   EMBER_ASSIGN_OR_RETURN(const std::vector<std::string> shards, ResolveServers(given, environment));
   EMBER_ASSIGN_OR_RETURN(const CommunicatorSettings settings, ResolveSettings({}, environment, /*read_only=*/true));
   EMBER_ASSIGN_OR_RETURN(Connector connector, Connector::From(environment));
-  const Survey survey(shards, std::move(connector));
+  StatusPoller poller(shards, std::move(connector));
   const Milliseconds deadline(settings.rpc_deadline);
-  if (absl::GetFlag(FLAGS_watch)) return WatchServers(survey, deadline);
-  const Overview overview = survey.Take(deadline);
+  if (absl::GetFlag(FLAGS_watch)) return WatchServers(poller, deadline);
+  const Overview overview = poller.Poll(deadline);
   std::cout << (absl::GetFlag(FLAGS_json) ? AsJson(overview) : AsText(overview, std::nullopt)) << std::flush;
   EMBER_RETURN_IF_ERROR(overview.problem);
   return 0;

@@ -42,7 +42,7 @@ absl::StatusOr<int> Get(const CommandArguments& arguments) {
   const RowRead read{&table, table.dense() ? table.dense_ids : ids, values};
   EMBER_RETURN_IF_ERROR(ReadRows(cluster, {&read, 1},
                                  table.dense() ? v1::ReadRequest::INITIAL_VALUE : v1::ReadRequest::ZEROS,
-                                 cluster.patience()));
+                                 cluster.retry_policy()));
 
   const bool json = absl::GetFlag(FLAGS_json);
   const size_t width = table.dense() ? table.shape.back() : table.dim;
@@ -59,7 +59,7 @@ absl::StatusOr<int> Drop(const CommandArguments& arguments) {
   EMBER_RETURN_IF_ERROR(CheckWords(arguments.words, 1, 1, "drop TABLE"));
   const std::string& name = arguments.words.front();
   EMBER_ASSIGN_OR_RETURN(const std::unique_ptr<Connection> connection, Connection::Open());
-  EMBER_RETURN_IF_ERROR(connection->cluster().Announce(std::nullopt, connection->cluster().patience()));
+  EMBER_RETURN_IF_ERROR(connection->cluster().Announce(std::nullopt, connection->cluster().retry_policy()));
   absl::Status status = DropTable(connection->cluster(), name);
   status.Update(connection->cluster().Depart());
   EMBER_RETURN_IF_ERROR(status);

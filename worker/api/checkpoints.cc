@@ -14,9 +14,9 @@ namespace {
 absl::Status Reattach(Session& session) {
   EMBER_RETURN_IF_ERROR(session.cluster().Reach());
   for (const std::shared_ptr<RemoteTable>& table : session.tables()) {
-    const absl::StatusOr<v1::TableInfo> info = FindTable(session.cluster(), table->name());
-    if (!info.ok() && !absl::IsNotFound(info.status())) return info.status();
-    if (!info.ok() || !CheckSameDefinition(info->spec(), table->spec).ok()) {
+    EMBER_ASSIGN_OR_RETURN(const std::optional<v1::TableInfo> info,
+                           FindTableIfExists(session.cluster(), table->name()));
+    if (!info || !CheckSameDefinition(info->spec(), table->spec).ok()) {
       session.Unregister(table->name());
       continue;
     }

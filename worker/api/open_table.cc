@@ -86,8 +86,8 @@ absl::StatusOr<std::shared_ptr<RemoteTable>> FinishDense(Session& session, const
   const int root = grouping.RootOf(grouping.GroupOf(rank));
   if (!info.filled() && rank == root && !session.read_only()) {
     // A table declared in a server's config and opened by name alone keeps its initializer's values.
-    if (!initial.empty()) EMBER_RETURN_IF_ERROR(AssignDense(cluster, *table, initial, cluster.patience()));
-    EMBER_RETURN_IF_ERROR(MarkFilled(cluster, table->Ref(), cluster.patience()));
+    if (!initial.empty()) EMBER_RETURN_IF_ERROR(AssignDense(cluster, *table, initial, cluster.retry_policy()));
+    EMBER_RETURN_IF_ERROR(MarkFilled(cluster, table->Ref(), cluster.retry_policy()));
   } else if (!info.filled()) {
     const CommunicatorSettings& settings = session.settings();
     EMBER_RETURN_IF_ERROR(

@@ -14,7 +14,7 @@ namespace {
 
 absl::Status ReadDense(Cluster& cluster, RemoteTable& table, std::span<float> values) {
   const RowRead read{&table, table.dense_ids, values};
-  return ReadRows(cluster, {&read, 1}, v1::ReadRequest::INITIAL_VALUE, cluster.patience());
+  return ReadRows(cluster, {&read, 1}, v1::ReadRequest::INITIAL_VALUE, cluster.retry_policy());
 }
 
 // The parts of `all`, which has an equal one for each of `count` ids, at `positions`.
@@ -44,7 +44,7 @@ absl::Status Overwrite(Session& session, v1::RowChange::Operation operation, con
   const std::vector<float> state = PartsAt(given.state, count, last);
   const std::vector<uint32_t> idle_s = PartsAt(given.idle_s, count, last);
   const TableRows change{table.get(), distinct.ids(), values, tallies, state, idle_s};
-  EMBER_RETURN_IF_ERROR(WriteRows(session.cluster(), operation, {&change, 1}, session.cluster().patience()));
+  EMBER_RETURN_IF_ERROR(WriteRows(session.cluster(), operation, {&change, 1}, session.cluster().retry_policy()));
   return session.communicator().Overwritten(table, distinct.ids());
 }
 
@@ -92,7 +92,7 @@ absl::Status Table::SetLearningRate(double lr) const {
   EMBER_RETURN_IF_ERROR(ValidateLearningRate(lr));
   EMBER_RETURN_IF_ERROR(session_->Drain());
   Cluster& cluster = session_->cluster();
-  EMBER_RETURN_IF_ERROR(emberps::SetLearningRate(cluster, table_->Ref(), lr, cluster.patience()));
+  EMBER_RETURN_IF_ERROR(emberps::SetLearningRate(cluster, table_->Ref(), lr, cluster.retry_policy()));
   table_->lr = lr;
   return absl::OkStatus();
 }
@@ -159,7 +159,7 @@ absl::StatusOr<std::vector<std::vector<float>>> DenseTable::LookupWorkers() cons
 absl::Status DenseTable::Assign(std::span<const float> values) const {
   EMBER_RETURN_IF_ERROR(table_->CheckValues(0, values, "values"));
   EMBER_RETURN_IF_ERROR(session_->Drain());
-  EMBER_RETURN_IF_ERROR(AssignDense(session_->cluster(), *table_, values, session_->cluster().patience()));
+  EMBER_RETURN_IF_ERROR(AssignDense(session_->cluster(), *table_, values, session_->cluster().retry_policy()));
   return session_->communicator().Overwritten(table_, table_->dense_ids);
 }
 

@@ -4,7 +4,7 @@
 #include "common/random_id.h"
 #include "common/table_spec.h"
 #include "common/text.h"
-#include "worker/rpc/calls.h"
+#include "rpc/calls.h"
 #include "worker/tables/spec_conversion.h"
 
 namespace emberps {
@@ -27,7 +27,7 @@ absl::StatusOr<std::vector<Reply>> Follow(Cluster& cluster, const Request& reque
   while (true) {
     // Those that are done are asked too, or they would take this client for dead.
     EMBER_ASSIGN_OR_RETURN(auto replies,
-                           CallEach(cluster, cluster.Servers(), kCheckpoint, request, cluster.patience()));
+                           CallEach(cluster, cluster.Servers(), kCheckpoint, request, cluster.retry_policy()));
     if (std::ranges::all_of(replies, &Reply::done)) return replies;
     uint64_t done = 0;
     uint64_t total = 0;
@@ -42,12 +42,11 @@ absl::StatusOr<std::vector<Reply>> Follow(Cluster& cluster, const Request& reque
 // A server that misses this ends the operation a few seconds later, when the next one comes.
 void End(Cluster& cluster, Request request, bool discard = false) {
   request.mutable_end()->set_discard(discard);
-  CallEach(cluster, cluster.Servers(), kCheckpoint, request, {.deadline = Milliseconds(4000), .best_effort = true})
-      .IgnoreError();
+  TryEach(cluster, cluster.Servers(), kCheckpoint, request, Milliseconds(4000));
 }
 
 absl::StatusOr<Reply> AskForOne(Cluster& cluster, const Request& request) {
-  EMBER_ASSIGN_OR_RETURN(Reply reply, CallOne(cluster, 0, kCheckpoint, request, cluster.patience()));
+  EMBER_ASSIGN_OR_RETURN(Reply reply, CallOne(cluster, 0, kCheckpoint, request, cluster.retry_policy()));
   if (reply.checkpoints_size() != 1) return absl::InternalError("the server's answer describes no checkpoint");
   return reply;
 }
@@ -56,7 +55,7 @@ absl::StatusOr<v1::Manifest> SaveShards(Cluster& cluster, Request request, const
                                         const OnProgress& on_progress) {
   request.mutable_hold()->set_overwrite(options.overwrite);
   EMBER_ASSIGN_OR_RETURN(const auto holds,
-                         CallEach(cluster, cluster.Servers(), kCheckpoint, request, cluster.patience()));
+                         CallEach(cluster, cluster.Servers(), kCheckpoint, request, cluster.retry_policy()));
   Request::Save& save = *request.mutable_save();
   save.set_incremental(options.incremental);
   if (options.serving_copy) save.set_serving_type(ToProto(*options.serving_copy));
@@ -154,7 +153,7 @@ absl::StatusOr<v1::CheckpointSummary> VerifyCheckpoint(Cluster& cluster, const s
 absl::StatusOr<std::vector<v1::CheckpointSummary>> ListCheckpoints(Cluster& cluster) {
   Request request;
   request.mutable_list();
-  EMBER_ASSIGN_OR_RETURN(const Reply reply, CallOne(cluster, 0, kCheckpoint, request, cluster.patience()));
+  EMBER_ASSIGN_OR_RETURN(const Reply reply, CallOne(cluster, 0, kCheckpoint, request, cluster.retry_policy()));
   return std::vector<v1::CheckpointSummary>(reply.checkpoints().begin(), reply.checkpoints().end());
 }
 
@@ -163,7 +162,7 @@ absl::StatusOr<std::string> ReadExtra(Cluster& cluster, const std::optional<std:
   if (!name) {
     v1::StatusRequest brief;
     brief.set_brief(true);
-    EMBER_ASSIGN_OR_RETURN(status, CallOne(cluster, 0, kStatus, brief, cluster.patience()));
+    EMBER_ASSIGN_OR_RETURN(status, CallOne(cluster, 0, kStatus, brief, cluster.retry_policy()));
     if (!status.has_serving()) return absl::FailedPreconditionError("the servers were not started with --serve");
   }
   EMBER_ASSIGN_OR_RETURN(Request request, NewOperation(name.value_or(status.serving().checkpoint())));

@@ -9,7 +9,7 @@
 #include "emberps/checkpoint.h"
 #include "emberps/table.h"
 #include "emberps_v1/checkpoint.pb.h"
-#include "worker/rpc/cluster.h"
+#include "worker/cluster.h"
 
 // Checkpoints across all the servers. Each request has its deadline, but the operation as a whole has none, and it
 // rides out a server's restart.

@@ -45,7 +45,7 @@ class Async final : public DirectCommunicator {
   absl::Status Send(MergeQueue::Merged& merged) {
     ++sends_;
     if (settings_.is_sgd_optimizer == 0) merged.sum.Divide(merged.count);
-    EMBER_RETURN_IF_ERROR(WriteRows(cluster_, v1::RowChange::PUSH, merged.sum.Rows(), cluster_.patience()));
+    EMBER_RETURN_IF_ERROR(WriteRows(cluster_, v1::RowChange::PUSH, merged.sum.Rows(), cluster_.retry_policy()));
     if (settings_.independent_recv_thread == 0) return Refresh();
     const uint64_t before = batches_sent_.fetch_add(merged.count);
     const auto period = static_cast<uint64_t>(settings_.min_send_grad_num_before_recv);

@@ -6,7 +6,7 @@
 
 namespace emberps {
 
-absl::Status FetchChangedRows(Cluster& cluster, std::span<const WantedRows> wanted, const Patience& patience,
+absl::Status FetchChangedRows(Cluster& cluster, std::span<const WantedRows> wanted, const RetryPolicy& policy,
                               RowsHandler on_rows) {
   std::vector<TableRows> batch;
   batch.reserve(wanted.size());
@@ -26,7 +26,7 @@ absl::Status FetchChangedRows(Cluster& cluster, std::span<const WantedRows> want
     wanted[slice.table].table->lr = block.lr();
     if (!values.empty()) on_rows(slice.table, slice.positions, values);
   };
-  EMBER_RETURN_IF_ERROR(ReadBlocks(cluster, batch, v1::ReadRequest::INITIAL_VALUE, patience, {ask, take}));
+  EMBER_RETURN_IF_ERROR(ReadBlocks(cluster, batch, v1::ReadRequest::INITIAL_VALUE, policy, {ask, take}));
   for (const auto& [place, version] : versions) {
     if (std::vector<uint64_t>* known = wanted[place.first].versions) (*known)[place.second] = version;
   }

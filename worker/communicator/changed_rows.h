@@ -22,7 +22,7 @@ using RowsHandler = absl::FunctionRef<void(size_t, std::span<const uint32_t>, st
 
 // Asks each server once, and hands over all but the parts whose version is known. Updates the versions and each
 // table's learning rate.
-absl::Status FetchChangedRows(Cluster& cluster, std::span<const WantedRows> wanted, const Patience& patience,
+absl::Status FetchChangedRows(Cluster& cluster, std::span<const WantedRows> wanted, const RetryPolicy& policy,
                               RowsHandler on_rows);
 
 }  // namespace emberps

@@ -25,7 +25,7 @@ void DirectCommunicator::Forget(const RemoteTable& table) {
 }
 
 absl::Status DirectCommunicator::Pull(std::span<const RowRead> reads) {
-  return ReadRows(cluster_, reads, v1::ReadRequest::INITIAL_VALUE, cluster_.patience());
+  return ReadRows(cluster_, reads, v1::ReadRequest::INITIAL_VALUE, cluster_.retry_policy());
 }
 
 absl::Status DirectCommunicator::PullDense(RemoteTable& table, std::span<float> values) {
@@ -52,7 +52,7 @@ absl::Status DirectCommunicator::Fetch(const std::vector<Copy*>& copies) {
     const std::lock_guard lock(copies_mutex_);
     ScatterRows(values, positions, copies[index]->table->dim, copies[index]->values);
   };
-  return FetchChangedRows(cluster_, wanted, cluster_.patience(), on_rows);
+  return FetchChangedRows(cluster_, wanted, cluster_.retry_policy(), on_rows);
 }
 
 }  // namespace emberps

@@ -111,7 +111,7 @@ class Geo final : public Communicator {
       std::vector<RowRead> reads;
       reads.reserve(uses.size());
       for (Use& use : uses) reads.push_back(ReadInto(*use.copy, use.fetched));
-      EMBER_RETURN_IF_ERROR(ReadRows(cluster_, reads, v1::ReadRequest::INITIAL_VALUE, cluster_.patience()));
+      EMBER_RETURN_IF_ERROR(ReadRows(cluster_, reads, v1::ReadRequest::INITIAL_VALUE, cluster_.retry_policy()));
       grown = true;
     }
     return grown && SparseBytes(Copies()) > budget() ? Exchange(/*refresh_all=*/false) : absl::OkStatus();
@@ -164,10 +164,10 @@ class Geo final : public Communicator {
     const auto on_rows = [&](size_t index, std::span<const uint32_t> positions, std::span<const float> values) {
       copies[index]->Receive(wanted_ids[index], positions, values);
     };
-    Patience patience = cluster_.patience();
-    patience.window = settings_.thread_pool_size;
-    EMBER_RETURN_IF_ERROR(cluster_.health().Note(WriteRows(cluster_, v1::RowChange::ADD, writes, patience)));
-    EMBER_RETURN_IF_ERROR(cluster_.health().Note(FetchChangedRows(cluster_, wanted, patience, on_rows)));
+    RetryPolicy policy = cluster_.retry_policy();
+    policy.window = settings_.thread_pool_size;
+    EMBER_RETURN_IF_ERROR(cluster_.health().Note(WriteRows(cluster_, v1::RowChange::ADD, writes, policy)));
+    EMBER_RETURN_IF_ERROR(cluster_.health().Note(FetchChangedRows(cluster_, wanted, policy, on_rows)));
     EvictIfNearlyFull(copies);
     return absl::OkStatus();
   }

@@ -10,9 +10,9 @@ class HalfAsync final : public LockstepCommunicator {
 
  private:
   absl::Status Send(const Batch& mean) override {
-    Patience patience = cluster_.patience();
-    patience.window = settings_.thread_pool_size;
-    return WriteRows(cluster_, v1::RowChange::PUSH, mean.Rows(), patience);
+    RetryPolicy policy = cluster_.retry_policy();
+    policy.window = settings_.thread_pool_size;
+    return WriteRows(cluster_, v1::RowChange::PUSH, mean.Rows(), policy);
   }
 };
 

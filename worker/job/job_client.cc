@@ -4,8 +4,8 @@
 
 #include "common/text.h"
 #include "common/transport.h"
+#include "rpc/calls.h"
 #include "worker/long_wait.h"
-#include "worker/rpc/calls.h"
 
 namespace emberps {
 
@@ -16,7 +16,7 @@ JobClient::JobClient(Cluster& cluster, const CommunicatorSettings& settings, con
       servers_(settings.mode == Mode::kSync ? cluster.Servers() : cluster.Servers(0)) {
   join_.mutable_member()->set_job(placement.job);
   join_.mutable_member()->set_rank(placement.rank);
-  join_.mutable_member()->set_client(cluster.client());
+  join_.mutable_member()->set_client(cluster.id());
   join_.set_mode(ModeName(settings.mode));
   join_.set_world_size(placement.world_size);
   join_.set_lease_ms(settings.worker_lease);
@@ -24,7 +24,7 @@ JobClient::JobClient(Cluster& cluster, const CommunicatorSettings& settings, con
 
 absl::Status JobClient::Join() {
   const std::lock_guard lock(mutex_);
-  EMBER_ASSIGN_OR_RETURN(const v1::JoinReply first, CallOne(cluster_, 0, kJoin, join_, cluster_.patience()));
+  EMBER_ASSIGN_OR_RETURN(const v1::JoinReply first, CallOne(cluster_, 0, kJoin, join_, cluster_.retry_policy()));
   join_.mutable_member()->set_run(first.run());
   join_.set_owner(first.owner());
   restarted_ = first.restarted();
@@ -34,15 +34,15 @@ absl::Status JobClient::Join() {
   heartbeats_.emplace(period, [this, period]() -> BackgroundTask::Pause {
     const Deadline next = Clock::now() + period;
     v1::HeartbeatRequest request;
-    request.set_client(cluster_.client());
+    request.set_client(cluster_.id());
     // A missed heartbeat needs no answer: the next one follows, and the worker's own calls report a dead server.
-    CallEach(cluster_, servers_, kHeartbeat, request, {.deadline = period, .best_effort = true}).IgnoreError();
+    TryEach(cluster_, servers_, kHeartbeat, request, period);
     if (!cluster_.health().status().ok()) return std::nullopt;
     return std::chrono::duration_cast<Milliseconds>(next - Clock::now());
   });
 
   const std::vector<size_t> others(servers_.begin() + 1, servers_.end());
-  EMBER_ASSIGN_OR_RETURN(auto replies, CallEach(cluster_, others, kJoin, join_, cluster_.patience()));
+  EMBER_ASSIGN_OR_RETURN(auto replies, CallEach(cluster_, others, kJoin, join_, cluster_.retry_policy()));
   replies.insert(replies.begin(), first);
   return CatchUp(replies);
 }
@@ -63,9 +63,9 @@ absl::Status JobClient::CatchUp(const std::vector<v1::JoinReply>& replies) {
   return absl::OkStatus();
 }
 
-absl::Status JobClient::Rejoin(size_t server, const Patience& patience) {
+absl::Status JobClient::Rejoin(size_t server, const RetryPolicy& policy) {
   if (server >= servers_.size()) return absl::OkStatus();
-  return CallOne(cluster_, server, kJoin, join_, patience).status();
+  return CallOne(cluster_, server, kJoin, join_, policy).status();
 }
 
 absl::Status JobClient::Step(std::span<const TableRows> share) {
@@ -80,14 +80,14 @@ absl::Status JobClient::Share(std::vector<size_t> servers, std::span<const Table
   *question.mutable_member() = join_.member();
   question.set_step(step_);
   question.set_sits_out(sits_out);
-  Patience patience = cluster_.patience();
-  patience.window = send_window_;
+  RetryPolicy policy = cluster_.retry_policy();
+  policy.window = send_window_;
   LongWait wait(absl::StrCat("step ", step_), straggler_timeout_);
   // The furthest state that each server gave in the last pass. Its whole share goes to one that is INCOMPLETE.
   std::vector<v1::ShareReply> states(cluster_.size());
   while (!servers.empty()) {
     std::vector<bool> needs_share(cluster_.size());
-    Calls calls(cluster_, patience);
+    Calls calls(cluster_, policy);
     const auto send = [&](size_t server, v1::ShareRequest request) {
       calls.Start(server, kShare, std::move(request), [&states, server](v1::ShareReply& reply) {
         if (reply.state() >= states[server].state()) states[server] = reply;
@@ -138,7 +138,7 @@ absl::StatusOr<v1::GatherReply> JobClient::GatherAt(std::vector<size_t> servers,
   std::vector<v1::GatherReply> replies(cluster_.size());
   LongWait wait("a barrier", straggler_timeout_);
   while (true) {
-    Calls calls(cluster_);
+    Calls calls(cluster_, cluster_.retry_policy());
     for (const size_t server : servers) {
       v1::GatherRequest request;
       *request.mutable_member() = join_.member();
@@ -168,8 +168,8 @@ absl::Status JobClient::Leave() {
   *request.mutable_member() = join_.member();
   // Shard 0 last, since the next job may begin as soon as it sees this one end.
   const std::vector<size_t> others(servers_.begin() + 1, servers_.end());
-  EMBER_RETURN_IF_ERROR(CallEach(cluster_, others, kLeave, request, cluster_.patience()).status());
-  return CallOne(cluster_, 0, kLeave, request, cluster_.patience()).status();
+  EMBER_RETURN_IF_ERROR(CallEach(cluster_, others, kLeave, request, cluster_.retry_policy()).status());
+  return CallOne(cluster_, 0, kLeave, request, cluster_.retry_policy()).status();
 }
 
 void JobClient::StopHeartbeats() {

@@ -23,7 +23,7 @@ class JobClient {
   // those that lag up to the others.
   absl::Status Join();
   // For a server that has lost its record of this worker.
-  absl::Status Rejoin(size_t server, const Patience& patience);
+  absl::Status Rejoin(size_t server, const RetryPolicy& policy);
 
   // Marks the tables that this job makes.
   uint64_t owner() const { return join_.owner(); }

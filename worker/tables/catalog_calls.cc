@@ -1,10 +1,11 @@
 #include "worker/tables/catalog_calls.h"
 
 #include "common/random_id.h"
+#include "common/refusal.h"
 #include "common/table_spec.h"
 #include "common/text.h"
+#include "rpc/calls.h"
 #include "worker/long_wait.h"
-#include "worker/rpc/calls.h"
 
 namespace emberps {
 namespace {
@@ -27,6 +28,29 @@ absl::StatusOr<v1::TableInfo> Combined(Cluster& cluster, const std::vector<v1::T
   return whole;
 }
 
+// For calls whose NO_SUCH_TABLE is acted on here. Such a status must not be passed on.
+RetryPolicy WithReasons(RetryPolicy policy) {
+  policy.needs_reason = true;
+  return policy;
+}
+
+bool IsNoSuchTable(const absl::Status& status) { return ReasonOf(status) == v1::Refusal::NO_SUCH_TABLE; }
+
+absl::StatusOr<v1::TableInfo> FindOnAll(Cluster& cluster, const v1::TableRef& ref, const RetryPolicy& policy) {
+  v1::FindTableRequest request;
+  *request.mutable_table() = ref;
+  request.set_origin(cluster.origin());
+  EMBER_ASSIGN_OR_RETURN(const auto shards, CallEach(cluster, cluster.Servers(), kFindTable, request, policy));
+  return Combined(cluster, shards);
+}
+
+absl::StatusOr<v1::TableInfo> FindOnAll(Cluster& cluster, const std::string& name, const RetryPolicy& policy) {
+  EMBER_RETURN_IF_ERROR(ValidateName("table", name));
+  v1::TableRef ref;
+  ref.set_name(name);
+  return FindOnAll(cluster, ref, policy);
+}
+
 }  // namespace
 
 absl::StatusOr<v1::TableInfo> CreateTable(Cluster& cluster, const v1::TableSpec& spec, uint64_t owner,
@@ -38,52 +62,50 @@ absl::StatusOr<v1::TableInfo> CreateTable(Cluster& cluster, const v1::TableSpec&
   create.set_owner(owner);
   create.set_if_exists(if_exists);
   // Shard 0 settles a race between workers.
-  EMBER_ASSIGN_OR_RETURN(const v1::WriteReply first, CallOne(cluster, 0, kWrite, request, cluster.patience()));
+  EMBER_ASSIGN_OR_RETURN(const v1::WriteReply first, CallOne(cluster, 0, kWrite, request, cluster.retry_policy()));
   std::vector<size_t> others = cluster.Servers();
   others.erase(others.begin());
   std::vector<v1::TableInfo> shards = {first.table()};
   // An earlier job's table that a server lacks has lost its rows there, and must not go on as if it were whole.
   if (first.table().owner() != owner && first.table().rows() > 0) {
-    absl::StatusOr<v1::TableInfo> found = FindTable(cluster, spec.name());
-    if (!absl::IsNotFound(found.status())) return found;
+    absl::StatusOr<v1::TableInfo> found = FindOnAll(cluster, spec.name(), WithReasons(cluster.retry_policy()));
+    if (!IsNoSuchTable(found.status())) return found;
     return absl::FailedPreconditionError(absl::StrCat(
         found.status().message(), ", although shard 0 holds rows of it: restore, drop or reset the table"));
   }
   *create.mutable_spec() = first.table().spec();
   create.set_id(first.table().id());
-  EMBER_ASSIGN_OR_RETURN(const auto replies, CallEach(cluster, others, kWrite, request, cluster.patience()));
+  EMBER_ASSIGN_OR_RETURN(const auto replies, CallEach(cluster, others, kWrite, request, cluster.retry_policy()));
   for (const v1::WriteReply& reply : replies) shards.push_back(reply.table());
   return Combined(cluster, shards);
 }
 
 absl::StatusOr<v1::TableInfo> FindTable(Cluster& cluster, const v1::TableRef& ref) {
-  v1::FindTableRequest request;
-  *request.mutable_table() = ref;
-  request.set_origin(cluster.origin());
-  EMBER_ASSIGN_OR_RETURN(const auto shards,
-                         CallEach(cluster, cluster.Servers(), kFindTable, request, cluster.patience()));
-  return Combined(cluster, shards);
+  return FindOnAll(cluster, ref, cluster.retry_policy());
 }
 
 absl::StatusOr<v1::TableInfo> FindTable(Cluster& cluster, const std::string& name) {
-  EMBER_RETURN_IF_ERROR(ValidateName("table", name));
-  v1::TableRef ref;
-  ref.set_name(name);
-  return FindTable(cluster, ref);
+  return FindOnAll(cluster, name, cluster.retry_policy());
 }
 
-absl::StatusOr<bool> DropOn(Cluster& cluster, size_t server, const std::string& name, const Patience& patience,
+absl::StatusOr<std::optional<v1::TableInfo>> FindTableIfExists(Cluster& cluster, const std::string& name) {
+  absl::StatusOr<v1::TableInfo> info = FindOnAll(cluster, name, WithReasons(cluster.retry_policy()));
+  if (IsNoSuchTable(info.status())) return std::nullopt;
+  return info;
+}
+
+absl::StatusOr<bool> DropOn(Cluster& cluster, size_t server, const std::string& name, const RetryPolicy& policy,
                             uint64_t spared_id) {
   v1::FindTableRequest find;
   find.mutable_table()->set_name(name);
-  const absl::StatusOr<v1::TableInfo> info = CallOne(cluster, server, kFindTable, find, patience);
-  if (absl::IsNotFound(info.status()) || (info.ok() && info->id() == spared_id)) return false;
+  const absl::StatusOr<v1::TableInfo> info = CallOne(cluster, server, kFindTable, find, WithReasons(policy));
+  if (IsNoSuchTable(info.status()) || (info.ok() && info->id() == spared_id)) return false;
   EMBER_RETURN_IF_ERROR(info.status());
   // By id, so that a late repeat spares a new table.
   v1::WriteRequest drop;
   drop.mutable_drop_table()->set_name(name);
   drop.mutable_drop_table()->set_id(info->id());
-  EMBER_RETURN_IF_ERROR(CallOne(cluster, server, kWrite, drop, patience).status());
+  EMBER_RETURN_IF_ERROR(CallOne(cluster, server, kWrite, drop, policy).status());
   return true;
 }
 
@@ -92,24 +114,24 @@ absl::Status DropTable(Cluster& cluster, const std::string& name) {
   bool found = false;
   // Each server is asked for itself, so that half a drop can be finished.
   for (const size_t server : cluster.Servers()) {
-    EMBER_ASSIGN_OR_RETURN(const bool dropped, DropOn(cluster, server, name, cluster.patience()));
+    EMBER_ASSIGN_OR_RETURN(const bool dropped, DropOn(cluster, server, name, cluster.retry_policy()));
     found |= dropped;
   }
   return found ? absl::OkStatus() : absl::NotFoundError("there is no table " + Quoted(name));
 }
 
-absl::Status SetLearningRate(Cluster& cluster, const v1::TableRef& ref, double lr, const Patience& patience,
+absl::Status SetLearningRate(Cluster& cluster, const v1::TableRef& ref, double lr, const RetryPolicy& policy,
                              std::optional<size_t> only_server) {
   v1::WriteRequest request;
   *request.mutable_set_learning_rate()->mutable_table() = ref;
   request.mutable_set_learning_rate()->set_lr(lr);
-  return CallEach(cluster, cluster.Servers(only_server), kWrite, request, patience).status();
+  return CallEach(cluster, cluster.Servers(only_server), kWrite, request, policy).status();
 }
 
-absl::Status MarkFilled(Cluster& cluster, const v1::TableRef& ref, const Patience& patience) {
+absl::Status MarkFilled(Cluster& cluster, const v1::TableRef& ref, const RetryPolicy& policy) {
   v1::WriteRequest request;
   *request.mutable_mark_filled() = ref;
-  return CallOne(cluster, 0, kWrite, request, patience).status();
+  return CallOne(cluster, 0, kWrite, request, policy).status();
 }
 
 absl::Status AwaitFilled(Cluster& cluster, const v1::TableRef& ref, const std::string& filler, Milliseconds timeout) {
@@ -118,7 +140,7 @@ absl::Status AwaitFilled(Cluster& cluster, const v1::TableRef& ref, const std::s
   request.set_await_filled(true);
   LongWait wait("table " + Quoted(ref.name()), timeout);
   while (true) {
-    EMBER_ASSIGN_OR_RETURN(const v1::TableInfo info, CallOne(cluster, 0, kFindTable, request, cluster.patience()));
+    EMBER_ASSIGN_OR_RETURN(const v1::TableInfo info, CallOne(cluster, 0, kFindTable, request, cluster.retry_policy()));
     if (info.filled()) return absl::OkStatus();
     EMBER_RETURN_IF_ERROR(wait.StillWaitingFor("its initial values from " + filler));
   }

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "worker/rpc/cluster.h"
+#include "worker/cluster.h"
 
 // Making, finding and dropping a table on all the servers. A TableInfo from here counts the rows of all of them.
 namespace emberps {
@@ -12,18 +13,20 @@ absl::StatusOr<v1::TableInfo> CreateTable(Cluster& cluster, const v1::TableSpec&
                                           v1::CreateTable::IfExists if_exists);
 absl::StatusOr<v1::TableInfo> FindTable(Cluster& cluster, const v1::TableRef& ref);
 absl::StatusOr<v1::TableInfo> FindTable(Cluster& cluster, const std::string& name);
+// Returns nothing if a server has no such table.
+absl::StatusOr<std::optional<v1::TableInfo>> FindTableIfExists(Cluster& cluster, const std::string& name);
 
 // Drops the table of that name on one server, unless it has `spared_id`. Returns whether it did.
-absl::StatusOr<bool> DropOn(Cluster& cluster, size_t server, const std::string& name, const Patience& patience,
+absl::StatusOr<bool> DropOn(Cluster& cluster, size_t server, const std::string& name, const RetryPolicy& policy,
                             uint64_t spared_id = 0);
 // NOT_FOUND if no server has it.
 absl::Status DropTable(Cluster& cluster, const std::string& name);
 
-absl::Status SetLearningRate(Cluster& cluster, const v1::TableRef& ref, double lr, const Patience& patience,
+absl::Status SetLearningRate(Cluster& cluster, const v1::TableRef& ref, double lr, const RetryPolicy& policy,
                              std::optional<size_t> only_server = std::nullopt);
 
 // A dense table is filled once it has its initial values.
-absl::Status MarkFilled(Cluster& cluster, const v1::TableRef& ref, const Patience& patience);
+absl::Status MarkFilled(Cluster& cluster, const v1::TableRef& ref, const RetryPolicy& policy);
 // `filler` says, in a message, who is waited for.
 absl::Status AwaitFilled(Cluster& cluster, const v1::TableRef& ref, const std::string& filler, Milliseconds timeout);
 

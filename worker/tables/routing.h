@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/packed.h"
-#include "worker/rpc/cluster.h"
+#include "worker/cluster.h"
 #include "worker/tables/remote_table.h"
 
 namespace emberps {

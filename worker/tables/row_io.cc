@@ -4,7 +4,7 @@
 
 #include "common/math/codec.h"
 #include "common/text.h"
-#include "worker/rpc/calls.h"
+#include "rpc/calls.h"
 
 namespace emberps {
 namespace {
@@ -32,13 +32,13 @@ absl::Status CheckAnswer(const TableRows& asked, const ExpectedBlock& expected, 
 
 // Whether every answer was of the origin that the cluster asks for.
 absl::StatusOr<bool> ReadOnce(Cluster& cluster, const Routing& routing, std::span<const TableRows> batch,
-                              v1::ReadRequest::Missing missing, const Patience& patience,
+                              v1::ReadRequest::Missing missing, const RetryPolicy& policy,
                               const BlockHandlers& handlers) {
   const uint64_t origin = cluster.origin();
   bool as_asked = true;
   std::optional<uint64_t> current;
   std::vector<float> decoded;
-  Calls calls(cluster, patience);
+  Calls calls(cluster, policy);
   for (const Routing::Message& message : routing.messages()) {
     if (calls.failed()) break;
     v1::ReadRequest request;
@@ -77,11 +77,11 @@ absl::StatusOr<bool> ReadOnce(Cluster& cluster, const Routing& routing, std::spa
 }
 
 absl::StatusOr<uint64_t> SendChange(Cluster& cluster, const v1::RowChange& kind, std::span<const TableRows> batch,
-                                    const Patience& patience, std::optional<size_t> only_server) {
+                                    const RetryPolicy& policy, std::optional<size_t> only_server) {
   uint64_t removed = 0;
   const Routing routing(cluster, batch);
   if (routing.messages().empty()) return removed;
-  Calls calls(cluster, patience);
+  Calls calls(cluster, policy);
   for (const Routing::Message& message : routing.messages()) {
     if (calls.failed() || message.server != only_server.value_or(message.server)) continue;
     v1::WriteRequest request;
@@ -107,25 +107,25 @@ void ScatterRows(std::span<const float> values, std::span<const uint32_t> positi
 }
 
 absl::Status ReadBlocks(Cluster& cluster, std::span<const TableRows> batch, v1::ReadRequest::Missing missing,
-                        const Patience& patience, const BlockHandlers& handlers) {
+                        const RetryPolicy& policy, const BlockHandlers& handlers) {
   constexpr int kMostTries = 4;
   const Routing routing(cluster, batch);
   for (int tries = 0; tries < kMostTries; ++tries) {
     EMBER_ASSIGN_OR_RETURN(
         const bool of_one_origin,
-        routing.messages().empty() ? true : ReadOnce(cluster, routing, batch, missing, patience, handlers));
+        routing.messages().empty() ? true : ReadOnce(cluster, routing, batch, missing, policy, handlers));
     if (of_one_origin) return absl::OkStatus();
     // The answers may be a mixture from before and after a restore. Once all servers have it, they are read again.
-    EMBER_RETURN_IF_ERROR(cluster.Reach(Cluster::Origins::kSame, patience));
+    EMBER_RETURN_IF_ERROR(cluster.Reach(Cluster::Origins::kSame, policy));
   }
   return absl::FailedPreconditionError("the servers are being restored");
 }
 
 absl::Status WriteRows(Cluster& cluster, v1::RowChange::Operation operation, std::span<const TableRows> batch,
-                       const Patience& patience, std::optional<size_t> only_server) {
+                       const RetryPolicy& policy, std::optional<size_t> only_server) {
   v1::RowChange kind;
   kind.set_operation(operation);
-  return SendChange(cluster, kind, batch, patience, only_server).status();
+  return SendChange(cluster, kind, batch, policy, only_server).status();
 }
 
 absl::StatusOr<uint64_t> ShrinkRows(Cluster& cluster, const v1::ShrinkRule& rule, const RemoteTable& table,
@@ -134,15 +134,15 @@ absl::StatusOr<uint64_t> ShrinkRows(Cluster& cluster, const v1::ShrinkRule& rule
   kind.set_operation(v1::RowChange::SHRINK);
   *kind.mutable_shrink() = rule;
   const TableRows rows{&table, ids};
-  return SendChange(cluster, kind, {&rows, 1}, cluster.patience(), std::nullopt);
+  return SendChange(cluster, kind, {&rows, 1}, cluster.retry_policy(), std::nullopt);
 }
 
 absl::Status AssignDense(Cluster& cluster, const RemoteTable& table, std::span<const float> values,
-                         const Patience& patience, std::optional<size_t> only_server) {
+                         const RetryPolicy& policy, std::optional<size_t> only_server) {
   std::vector<float> padded(table.dense_ids.size() * table.dim);
   std::ranges::copy(values, padded.begin());
   const TableRows rows{&table, table.dense_ids, padded};
-  return WriteRows(cluster, v1::RowChange::ASSIGN, {&rows, 1}, patience, only_server);
+  return WriteRows(cluster, v1::RowChange::ASSIGN, {&rows, 1}, policy, only_server);
 }
 
 }  // namespace emberps

@@ -25,7 +25,7 @@ struct RowRead {
 };
 
 absl::Status ReadRows(Cluster& cluster, std::span<const RowRead> reads, v1::ReadRequest::Missing missing,
-                      const Patience& patience);
+                      const RetryPolicy& policy);
 
 // The part of ReadRows that sends and receives. All that `take` is left with is of one checkpoint, but for that it may
 // get a slice again.
@@ -38,14 +38,14 @@ struct BlockHandlers {
       take;
 };
 absl::Status ReadBlocks(Cluster& cluster, std::span<const TableRows> batch, v1::ReadRequest::Missing missing,
-                        const Patience& patience, const BlockHandlers& handlers);
+                        const RetryPolicy& policy, const BlockHandlers& handlers);
 
 // Copies row `i` of `values` to row `positions[i]` of `rows`, as far as `rows` reaches.
 void ScatterRows(std::span<const float> values, std::span<const uint32_t> positions, size_t dim, std::span<float> rows);
 
 // A failure may leave some messages applied.
 absl::Status WriteRows(Cluster& cluster, v1::RowChange::Operation operation, std::span<const TableRows> batch,
-                       const Patience& patience, std::optional<size_t> only_server = std::nullopt);
+                       const RetryPolicy& policy, std::optional<size_t> only_server = std::nullopt);
 
 // The same for a SHRINK of distinct ids. Returns how many rows with weights it deleted.
 absl::StatusOr<uint64_t> ShrinkRows(Cluster& cluster, const v1::ShrinkRule& rule, const RemoteTable& table,
@@ -53,6 +53,6 @@ absl::StatusOr<uint64_t> ShrinkRows(Cluster& cluster, const v1::ShrinkRule& rule
 
 // Overwrites a dense table.
 absl::Status AssignDense(Cluster& cluster, const RemoteTable& table, std::span<const float> values,
-                         const Patience& patience, std::optional<size_t> only_server = std::nullopt);
+                         const RetryPolicy& policy, std::optional<size_t> only_server = std::nullopt);
 
 }  // namespace emberps

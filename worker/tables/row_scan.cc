@@ -1,6 +1,6 @@
 #include "worker/tables/row_scan.h"
 
-#include "worker/rpc/calls.h"
+#include "rpc/calls.h"
 
 namespace emberps {
 
@@ -13,7 +13,7 @@ RowScan::RowScan(Cluster& cluster, std::shared_ptr<RemoteTable> table, bool ids_
 
 absl::StatusOr<bool> RowScan::Next(v1::ScanReply& page) {
   while (server_ < cluster_.size()) {
-    EMBER_ASSIGN_OR_RETURN(page, CallOne(cluster_, server_, kScan, request_, cluster_.patience()));
+    EMBER_ASSIGN_OR_RETURN(page, CallOne(cluster_, server_, kScan, request_, cluster_.retry_policy()));
     if (page.origin() != request_.origin()) return absl::AbortedError("the servers have gone on to another checkpoint");
     const size_t ids = page.ids().size() / sizeof(uint64_t);
     if (page.values().size() != (request_.ids_only() ? 0 : ids * table_->dim * sizeof(float)) ||

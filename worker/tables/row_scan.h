@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "worker/rpc/cluster.h"
+#include "worker/cluster.h"
 #include "worker/tables/remote_table.h"
 
 namespace emberps {

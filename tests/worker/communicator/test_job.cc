@@ -8,7 +8,8 @@
 #include <iostream>
 #include <numeric>
 
-#include "worker/rpc/calls.h"
+#include "rpc/calls.h"
+#include "worker/cluster.h"
 
 namespace emberps {
 namespace {
@@ -18,7 +19,7 @@ v1::ServerStatus AskStatus(const std::string& server, bool brief) {
   Cluster one({server}, Must(Connector::From(Environment({}))), Must(ResolveSettings({}, Environment({}))), health);
   v1::StatusRequest request;
   request.set_brief(brief);
-  return Must(CallOne(one, 0, kStatus, request, one.patience()));
+  return Must(CallOne(one, 0, kStatus, request, one.retry_policy()));
 }
 
 }  // namespace

@@ -3,7 +3,8 @@
 #include <numeric>
 #include <random>
 
-#include "worker/rpc/calls.h"
+#include "rpc/calls.h"
+#include "worker/cluster.h"
 
 namespace emberps {
 
@@ -48,7 +49,7 @@ v1::ServerStatus StatusOfServer(const std::string& address) {
   Health health;
   Cluster cluster({address}, Must(Connector::From(Environment({}))), Must(ResolveSettings({}, Environment({}))),
                   health);
-  return Must(CallOne(cluster, 0, kStatus, {}, cluster.patience()));
+  return Must(CallOne(cluster, 0, kStatus, {}, cluster.retry_policy()));
 }
 
 SparseSpec Counting(size_t dim) { return {.name = "t", .dim = dim, .optimizer = SGD{.lr = 1}, .initializer = Zeros{}}; }

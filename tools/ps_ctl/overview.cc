@@ -1,13 +1,11 @@
-#include "tools/ps_ctl/survey.h"
-
-#include <grpcpp/channel.h>
+#include "tools/ps_ctl/overview.h"
 
 #include <algorithm>
 #include <set>
 
 #include "common/status.h"
 #include "config/addresses.h"
-#include "emberps_v1/service.grpc.pb.h"
+#include "rpc/calls.h"
 
 namespace emberps {
 namespace {
@@ -53,41 +51,19 @@ void AddUp(Overview& overview) {
 
 }  // namespace
 
-Survey::Survey(const std::vector<std::string>& shards, Connector connector) : connector_(std::move(connector)) {
+StatusPoller::StatusPoller(const std::vector<std::string>& shards, Connector connector)
+    : client_(EveryReplica(shards), std::move(connector)) {
   for (uint32_t index = 0; index < shards.size(); ++index) {
     for (const std::string& address : ReplicasOf(shards[index])) {
       servers_.push_back({.address = address, .listed = {index, static_cast<uint32_t>(shards.size())}});
-      channels_.push_back(connector_.Open(address));
     }
   }
 }
 
-Overview Survey::Take(Milliseconds deadline) const {
-  struct Question {
-    grpc::ClientContext context;
-    v1::ServerStatus reply;
-    grpc::Status status;
-  };
+Overview StatusPoller::Poll(Milliseconds timeout) {
   Overview overview{.time = Clock::now(), .servers = servers_};
-  grpc::CompletionQueue queue;
-  std::vector<Question> questions(servers_.size());
-  for (size_t i = 0; i < questions.size(); ++i) {
-    Question& question = questions[i];
-    connector_.Prepare(question.context);
-    question.context.set_deadline(std::chrono::system_clock::now() + deadline);
-    v1::ParameterServer::NewStub(channels_[i])
-        ->AsyncStatus(&question.context, {}, &queue)
-        ->Finish(&question.reply, &question.status, &question);
-  }
-  for (size_t open = questions.size(); open > 0; --open) {
-    void* tag = nullptr;
-    bool ok = false;
-    queue.Next(&tag, &ok);
-    Question& question = *static_cast<Question*>(tag);
-    const absl::Status outcome = connector_.Outcome(question.status, question.context);
-    overview.servers[&question - questions.data()].status =
-        outcome.ok() ? absl::StatusOr<v1::ServerStatus>(std::move(question.reply)) : outcome;
-  }
+  auto statuses = TryEach(client_, client_.Servers(), kStatus, {}, timeout);
+  for (size_t i = 0; i < statuses.size(); ++i) overview.servers[i].status = std::move(statuses[i]);
   overview.problem = FindProblem(overview.servers);
   AddUp(overview);
   return overview;

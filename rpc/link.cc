@@ -1,8 +1,7 @@
-#include "worker/rpc/link.h"
+#include "rpc/link.h"
 
 #include "common/limits.h"
 #include "config/addresses.h"
-#include "worker/notice.h"
 
 namespace emberps {
 
@@ -10,21 +9,21 @@ Link::Link(const std::string& shard, uint64_t client, const Connector& connector
   for (const std::string& address : ReplicasOf(shard)) replicas_.push_back({address, connector.Open(address)});
 }
 
-void Link::MoveOn(size_t failed) { replica_.compare_exchange_strong(failed, (failed + 1) % replicas_.size()); }
+void Link::FailOver(size_t failed) { replica_.compare_exchange_strong(failed, (failed + 1) % replicas_.size()); }
 
 uint64_t Link::OpenNumber() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   open_numbers_.insert(next_number_);
   return next_number_++;
 }
 
 void Link::CloseNumber(uint64_t number) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   open_numbers_.erase(number);
 }
 
 std::optional<v1::RequestId> Link::IdOf(uint64_t number) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (number - *open_numbers_.begin() >= kMaxRequestWindow) return std::nullopt;
   v1::RequestId id;
   id.set_client(client_);
@@ -34,35 +33,28 @@ std::optional<v1::RequestId> Link::IdOf(uint64_t number) const {
 }
 
 Link::View Link::view() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return view_;
 }
 
 void Link::Acknowledged(const View& sent_under, const v1::Position& position) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (sent_under.losses_accepted != view_.losses_accepted) return;
   v1::Position& latest = repaired_ ? *repaired_ : view_.seen;
   if (position.sequence() > latest.sequence()) latest = position;
 }
 
 absl::Status Link::AcceptLoss(const View& sent_under, const std::function<absl::Status()>& repair) {
-  const std::lock_guard repair_lock(repair_mutex_);
-  std::unique_lock lock(mutex_);
+  const MutexLock repair_lock(repair_mutex_);
+  MutexLock lock(mutex_);
   if (sent_under.losses_accepted != view_.losses_accepted) return absl::OkStatus();
   repaired_.emplace();
-  lock.unlock();
+  lock.Unlock();
   absl::Status status = repair();
-  lock.lock();
+  lock.Lock();
   if (status.ok()) view_ = {*repaired_, view_.losses_accepted + 1};
   repaired_.reset();
   return status;
-}
-
-void Link::ReportWaiting(absl::string_view cause) {
-  const std::lock_guard lock(mutex_);
-  if (Clock::now() < next_report_) return;
-  next_report_ = Clock::now() + std::chrono::seconds(10);
-  Notice("waiting for server ", address(), ": ", cause);
 }
 
 }  // namespace emberps

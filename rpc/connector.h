@@ -22,9 +22,10 @@ class Connector {
 
   // `address` is HOST:PORT.
   std::shared_ptr<grpc::Channel> Open(const std::string& address) const;
-  // Call it before each call.
+  // Adds the token, if there is one, to a call that is about to start.
   void Prepare(grpc::ClientContext& context) const;
-  // How a finished call ended, with a short message. UNAVAILABLE means that it may be sent again.
+  // How a finished call ended, with a short message. UNAVAILABLE means that it may be sent again. A refusal
+  // has its reason, for ReasonOf, whichever release the server is of.
   absl::Status Outcome(const grpc::Status& status, const grpc::ClientContext& context) const;
 
  private:

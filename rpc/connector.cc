@@ -1,13 +1,13 @@
-#include "config/connector.h"
+#include "rpc/connector.h"
 
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 
 #include <array>
-#include <atomic>
 #include <optional>
 
 #include "absl/strings/match.h"
+#include "common/refusal.h"
 #include "common/status.h"
 #include "common/transport.h"
 #include "config/credentials.h"
@@ -44,6 +44,32 @@ std::optional<absl::string_view> TlsMismatch(const std::string& cause) {
 
 bool IsHangUp(const std::string& cause) {
   return cause == "Socket closed" || cause == "Connection reset by peer" || cause == "Broken pipe";
+}
+
+// What a server of release 0.1.0 means by a code. It uses the same codes for other causes, such as NOT_FOUND for a
+// missing checkpoint, so a caller acts only on the reasons that its RPC can have.
+v1::Refusal::Reason InferReason(const grpc::Status& status, const grpc::ClientContext& context) {
+  switch (status.error_code()) {
+    case grpc::StatusCode::DATA_LOSS:
+      return v1::Refusal::HISTORY_LOST;
+    case grpc::StatusCode::OUT_OF_RANGE:
+      return v1::Refusal::JOURNAL_TRIMMED;
+    case grpc::StatusCode::NOT_FOUND:
+      return v1::Refusal::NO_SUCH_TABLE;
+    default:
+      return context.GetServerTrailingMetadata().contains(kLimitTrailer) ? v1::Refusal::OVER_LIMIT
+                                                                         : v1::Refusal::UNSPECIFIED;
+  }
+}
+
+v1::Refusal::Reason ReceivedReason(const grpc::Status& status, const grpc::ClientContext& context) {
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto trailer = trailers.find(kRefusalTrailer);
+  if (trailer == trailers.end()) return InferReason(status, context);
+  v1::Refusal refusal;
+  const bool known = refusal.ParseFromArray(trailer->second.data(), static_cast<int>(trailer->second.size())) &&
+                     v1::Refusal::Reason_IsValid(refusal.reason());
+  return known ? refusal.reason() : v1::Refusal::UNSPECIFIED;
 }
 
 }  // namespace
@@ -96,6 +122,9 @@ absl::Status Connector::Outcome(const grpc::Status& status, const grpc::ClientCo
     }
   }
   if (IsBusyTransport(status, context)) return absl::UnavailableError("it is busy: gRPC is out of buffers or threads");
+  if (const auto reason = ReceivedReason(status, context); reason != v1::Refusal::UNSPECIFIED) {
+    return Refuse(reason, cause);
+  }
   // A server that is stopping cancels its calls.
   const bool cancelled = status.error_code() == grpc::StatusCode::CANCELLED;
   return {cancelled ? absl::StatusCode::kUnavailable : static_cast<absl::StatusCode>(status.error_code()), cause};

@@ -9,6 +9,8 @@ namespace emberps {
 namespace v1 {
 class CheckpointReply;
 class CheckpointRequest;
+class FollowReply;
+class FollowRequest;
 }  // namespace v1
 
 template <class Request, class Reply>
@@ -27,5 +29,6 @@ inline constexpr Method<v1::ShareRequest, v1::ShareReply> kShare{"Share"};
 inline constexpr Method<v1::GatherRequest, v1::GatherReply> kGather{"Gather"};
 inline constexpr Method<v1::LeaveRequest, v1::LeaveReply> kLeave{"Leave"};
 inline constexpr Method<v1::CheckpointRequest, v1::CheckpointReply> kCheckpoint{"Checkpoint"};
+inline constexpr Method<v1::FollowRequest, v1::FollowReply> kFollow{"Follow"};
 
 }  // namespace emberps

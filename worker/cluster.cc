@@ -1,29 +1,21 @@
-#include "worker/rpc/cluster.h"
+#include "worker/cluster.h"
 
-#include <numeric>
+#include <algorithm>
 
-#include "common/random_id.h"
+#include "common/refusal.h"
 #include "common/shard.h"
+#include "rpc/calls.h"
 #include "worker/notice.h"
-#include "worker/rpc/calls.h"
 
 namespace emberps {
 
 Cluster::Cluster(const std::vector<std::string>& addresses, Connector connector, const CommunicatorSettings& settings,
                  Health& health)
-    : addresses_(addresses),
-      connector_(std::move(connector)),
-      client_(RandomId()),
-      patience_{.deadline = Milliseconds(settings.rpc_deadline), .retries = settings.rpc_retry_times},
-      health_(health) {
-  for (const std::string& address : addresses) links_.emplace_back(address, client_, connector_);
-}
-
-std::vector<size_t> Cluster::Servers(std::optional<size_t> only) const {
-  std::vector<size_t> servers(only ? 1 : size());
-  std::iota(servers.begin(), servers.end(), only.value_or(0));
-  return servers;
-}
+    : RpcClient(addresses, std::move(connector)),
+      addresses_(addresses),
+      policy_{.deadline = Milliseconds(settings.rpc_deadline), .retries = settings.rpc_retry_times},
+      health_(health),
+      next_notices_(addresses.size()) {}
 
 void Cluster::ChangeOrigin(uint64_t from, uint64_t to) {
   if (from == to) return;
@@ -33,17 +25,21 @@ void Cluster::ChangeOrigin(uint64_t from, uint64_t to) {
   ++origin_changes_;
 }
 
-absl::Status Cluster::Reach(Origins origins, const Patience& patience) {
-  // The servers do not answer at one instant, so a switch in between can make them seem to differ.
-  const absl::Status status = ReachOnce(origins, patience);
-  return absl::IsFailedPrecondition(status) ? ReachOnce(origins, patience) : status;
-}
-
-absl::Status Cluster::ReachOnce(Origins origins, const Patience& patience) {
+absl::Status Cluster::Reach(Origins origins, const RetryPolicy& policy) {
   v1::StatusRequest request;
   request.set_brief(true);
-  EMBER_ASSIGN_OR_RETURN(const auto statuses, CallEach(*this, Servers(), kStatus, request, patience));
-  size_t max_write_bytes = SIZE_MAX;
+  EMBER_ASSIGN_OR_RETURN(auto statuses, CallEach(*this, Servers(), kStatus, request, policy));
+  if (!CheckAgreement(statuses, origins).ok()) {
+    // The servers do not answer at one instant, so a switch in between can make them seem to differ.
+    EMBER_ASSIGN_OR_RETURN(statuses, CallEach(*this, Servers(), kStatus, request, policy));
+    EMBER_RETURN_IF_ERROR(CheckAgreement(statuses, origins));
+  }
+  max_write_bytes_ = std::ranges::min_element(statuses, {}, &v1::ServerStatus::max_write_bytes)->max_write_bytes();
+  ChangeOrigin(origin_, statuses.front().origin());
+  return absl::OkStatus();
+}
+
+absl::Status Cluster::CheckAgreement(const std::vector<v1::ServerStatus>& statuses, Origins origins) {
   for (uint32_t server = 0; server < size(); ++server) {
     const v1::ServerStatus& status = statuses[server];
     const Shard listed{server, static_cast<uint32_t>(size())};
@@ -60,31 +56,42 @@ absl::Status Cluster::ReachOnce(Origins origins, const Patience& patience) {
           status.has_serving() ? " serve different checkpoints: ps_ctl serve puts one on all of them"
                                : " have restored different things: ps_ctl restore puts one checkpoint on all of them"));
     }
-    max_write_bytes = std::min<size_t>(max_write_bytes, status.max_write_bytes());
   }
-  max_write_bytes_ = max_write_bytes;
-  ChangeOrigin(origin_, statuses.front().origin());
   return absl::OkStatus();
 }
 
-absl::Status Cluster::Announce(std::optional<size_t> server, const Patience& patience) {
+absl::Status Cluster::Announce(std::optional<size_t> server, const RetryPolicy& policy) {
   v1::WriteRequest request;
   request.mutable_connect();
-  return CallEach(*this, Servers(server), kWrite, request, patience).status();
+  return CallEach(*this, Servers(server), kWrite, request, policy).status();
 }
 
 absl::Status Cluster::Depart() {
   v1::WriteRequest request;
   request.mutable_disconnect();
-  return CallEach(*this, Servers(), kWrite, request, patience_).status();
+  return CallEach(*this, Servers(), kWrite, request, policy_).status();
 }
 
-absl::Status Cluster::OnDataLoss(size_t server, const Link::View& sent_under, absl::string_view message) {
+void Cluster::OnLongWait(size_t server, absl::string_view cause) {
+  const MutexLock lock(notice_mutex_);
+  if (Clock::now() < next_notices_[server]) return;
+  next_notices_[server] = Clock::now() + std::chrono::seconds(10);
+  Notice("waiting for server ", link(server).address(), ": ", cause);
+}
+
+absl::Status Cluster::OnGiveUp(const FailedCall& call, const absl::Status& error) {
+  if (ReasonOf(error) == v1::Refusal::HISTORY_LOST) return OnHistoryLost(call, error.message());
+  return WithContext(call.policy.needs_reason ? error : absl::Status(error.code(), error.message()),
+                     "server " + link(call.server).replicas()[call.replica].address);
+}
+
+absl::Status Cluster::OnHistoryLost(const FailedCall& call, absl::string_view message) {
+  const size_t server = call.server;
   if (!repair_) {
     return health_.Note(absl::DataLossError(absl::StrCat("server ", link(server).address(), ": ", message,
                                                          "; FLAGS_communicator_allow_data_loss=1 would go on")));
   }
-  return link(server).AcceptLoss(sent_under, [&] {
+  return link(server).AcceptLoss(call.sent_under, [&] {
     Notice("warning: going on although server ", link(server).address(), " has lost data: ", message);
     return repair_(server);
   });

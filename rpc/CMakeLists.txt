@@ -1,0 +1,1 @@
+emberps_layer(emberps_rpc PUBLIC emberps_config)

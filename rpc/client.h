@@ -1,0 +1,60 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "rpc/connector.h"
+#include "rpc/link.h"
+#include "rpc/retry.h"
+
+namespace emberps {
+
+// One client's connections to a list of servers, which the functions of rpc/calls.h send on. Thread-safe.
+//
+// By itself it prints nothing, returns refusals as the server gave them, and stays usable after any failure. The worker
+// overrides the virtual methods to change that.
+class RpcClient {
+ public:
+  // Contacts nothing yet. An address is HOST:PORT, or one server's replicas as "a|b".
+  RpcClient(const std::vector<std::string>& addresses, Connector connector);
+  virtual ~RpcClient() = default;
+
+  size_t size() const { return links_.size(); }
+  // The index of every server, or of `only` that one.
+  std::vector<size_t> Servers(std::optional<size_t> only = std::nullopt) const;
+  Link& link(size_t server) { return links_[server]; }
+  const Connector& connector() const { return connector_; }
+  // The random name under which the servers keep this client's request numbers.
+  uint64_t id() const { return id_; }
+
+ protected:
+  struct FailedCall {
+    size_t server;
+    size_t replica;
+    const Link::View& sent_under;
+    const RetryPolicy& policy;
+  };
+
+ private:
+  friend class Calls;
+
+  // Calls runs these on its caller's thread, with no lock of this layer held.
+
+  // An error keeps a set of calls from starting.
+  virtual absl::Status CheckBeforeCalls() const { return absl::OkStatus(); }
+  // Runs every 100 ms of a wait. An error ends the set of calls.
+  virtual absl::Status CheckWhileWaiting() const { return absl::OkStatus(); }
+  // Runs, again and again, while a server has been unavailable or silent for long.
+  virtual void OnLongWait(size_t /*server*/, absl::string_view /*cause*/) {}
+  // Runs when the retries give up with `error`. Returns the error for the caller, or OK to send the call again.
+  virtual absl::Status OnGiveUp(const FailedCall& /*call*/, const absl::Status& error) { return error; }
+
+  const Connector connector_;
+  const uint64_t id_;
+  std::deque<Link> links_;
+};
+
+}  // namespace emberps

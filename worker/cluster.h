@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/mutex.h"
+#include "config/communicator_settings.h"
+#include "rpc/client.h"
+#include "worker/health.h"
+
+namespace emberps {
+
+// A worker's view of the servers. Thread-safe once it is connected.
+//
+// Its calls end when the worker does, tell the user of long waits, and name the server in their errors. Those errors
+// reach users, who may compare or print them, so they carry no refusal's reason unless RetryPolicy::needs_reason is
+// set.
+class Cluster final : public RpcClient {
+ public:
+  Cluster(const std::vector<std::string>& addresses, Connector connector, const CommunicatorSettings& settings,
+          Health& health);
+
+  // Whether the servers' data must stem from one and the same restore, or from none.
+  enum class Origins { kSame, kAny };
+
+  // Reaches every server, and checks that they are the shards 0 to N-1 in this order.
+  absl::Status Reach(Origins origins = Origins::kSame) { return Reach(origins, policy_); }
+  absl::Status Reach(Origins origins, const RetryPolicy& policy);
+  // The restore or the served checkpoint that reads ask for, and how often that has changed.
+  uint64_t origin() const { return origin_; }
+  uint64_t origin_changes() const { return origin_changes_; }
+  // Does nothing if the origin is no longer `from`.
+  void ChangeOrigin(uint64_t from, uint64_t to);
+
+  // Tell one server or all that this client will send numbered requests, or will send no more.
+  absl::Status Announce(std::optional<size_t> server, const RetryPolicy& policy);
+  absl::Status Depart();
+
+  // Lets calls go on with a server that has lost data, once `repair` has run for it. Set it before any call.
+  void AllowDataLoss(std::function<absl::Status(size_t server)> repair) { repair_ = std::move(repair); }
+
+  // The addresses as they were given.
+  const std::vector<std::string>& addresses() const { return addresses_; }
+  const RetryPolicy& retry_policy() const { return policy_; }
+  Health& health() const { return health_; }
+  // The smallest of the servers' ServerStatus.max_write_bytes.
+  size_t max_write_bytes() const { return max_write_bytes_; }
+
+ private:
+  absl::Status CheckBeforeCalls() const override { return health_.status(); }
+  absl::Status CheckWhileWaiting() const override { return health_.Check(); }
+  void OnLongWait(size_t server, absl::string_view cause) override;
+  absl::Status OnGiveUp(const FailedCall& call, const absl::Status& error) override;
+
+  // Ends the worker, or repairs the server and returns OK.
+  absl::Status OnHistoryLost(const FailedCall& call, absl::string_view message);
+  // Checks that the servers are the listed shards, and of one origin if they must be.
+  absl::Status CheckAgreement(const std::vector<v1::ServerStatus>& statuses, Origins origins);
+
+  const std::vector<std::string> addresses_;
+  const RetryPolicy policy_;
+  Health& health_;
+  std::atomic<size_t> max_write_bytes_ = SIZE_MAX;
+  std::atomic<uint64_t> origin_ = 0;
+  std::atomic<uint64_t> origin_changes_ = 0;
+  std::function<absl::Status(size_t)> repair_;
+
+  Mutex notice_mutex_;
+  // Per server, when the user may next be told of a wait for it.
+  std::vector<Deadline> next_notices_ ABSL_GUARDED_BY(notice_mutex_);
+};
+
+}  // namespace emberps
