@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "common/mutex.h"
 #include "config/communicator_settings.h"
+#include "emberps_v1/status.pb.h"
 #include "rpc/client.h"
 #include "worker/health.h"
 
