@@ -8,28 +8,30 @@ BackgroundTask::BackgroundTask(Pause first_pause, std::function<Pause()> run)
     : run_(std::move(run)), thread_(&BackgroundTask::Loop, this, first_pause) {}
 
 void BackgroundTask::Request() {
-  const std::lock_guard lock(mutex_);
-  if (!std::exchange(requested_, true)) wake_.notify_one();
+  const MutexLock lock(mutex_);
+  if (!std::exchange(requested_, true)) wake_.NotifyOne();
 }
 
 void BackgroundTask::Stop() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopping_ = true;
   }
-  wake_.notify_one();
+  wake_.NotifyOne();
   if (thread_.joinable()) thread_.join();
 }
 
 void BackgroundTask::Loop(Pause pause) {
-  const auto woken = [this] { return requested_ || stopping_; };
   while (true) {
     {
-      std::unique_lock lock(mutex_);
-      if (pause) {
-        wake_.wait_for(lock, *pause, woken);
-      } else {
-        wake_.wait(lock, woken);
+      const MutexLock lock(mutex_);
+      const Deadline due = Clock::now() + pause.value_or(Milliseconds(0));
+      while (!requested_ && !stopping_) {
+        if (!pause) {
+          wake_.Wait(mutex_);
+        } else if (!wake_.WaitUntil(mutex_, due)) {
+          break;
+        }
       }
       if (stopping_) return;
       requested_ = false;

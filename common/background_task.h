@@ -1,12 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <thread>
 
 #include "common/deadline.h"
+#include "common/mutex.h"
 
 namespace emberps {
 
@@ -29,10 +28,10 @@ class BackgroundTask {
   void Loop(Pause pause);
 
   const std::function<Pause()> run_;
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  bool requested_ = false;
-  bool stopping_ = false;
+  Mutex mutex_;
+  CondVar wake_;
+  bool requested_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };
 

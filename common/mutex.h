@@ -28,6 +28,8 @@ class ABSL_LOCKABLE Mutex {
 class ABSL_SCOPED_LOCKABLE MutexLock {
  public:
   explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : mutex_(mutex) { mutex_.Lock(); }
+  // Takes over a mutex that TryLock has locked.
+  MutexLock(Mutex& mutex, std::adopt_lock_t) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) : mutex_(mutex) {}
   MutexLock(const MutexLock&) = delete;
   MutexLock& operator=(const MutexLock&) = delete;
   ~MutexLock() ABSL_UNLOCK_FUNCTION() {
@@ -70,6 +72,31 @@ class CondVar {
 
  private:
   std::condition_variable condition_;
+};
+
+// A mutex that is held for so long that a waiter must be able to give up.
+class ABSL_LOCKABLE TimedMutex {
+ public:
+  bool TryLockFor(Milliseconds timeout) ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) {
+    // ThreadSanitizer does not see a wait by the steady clock.
+    return mutex_.try_lock_until(std::chrono::system_clock::now() + timeout);
+  }
+
+ private:
+  friend class TimedMutexLock;
+  std::timed_mutex mutex_;
+};
+
+class ABSL_SCOPED_LOCKABLE TimedMutexLock {
+ public:
+  explicit TimedMutexLock(TimedMutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : lock_(mutex.mutex_) {}
+  // Takes over a mutex that TryLockFor has locked.
+  TimedMutexLock(TimedMutex& mutex, std::adopt_lock_t) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex)
+      : lock_(mutex.mutex_, std::adopt_lock) {}
+  ~TimedMutexLock() ABSL_UNLOCK_FUNCTION() {}
+
+ private:
+  std::lock_guard<std::timed_mutex> lock_;
 };
 
 // Held by many ReaderLocks at once, or by one WriterLock.

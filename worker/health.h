@@ -1,11 +1,10 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 
 #include "common/deadline.h"
+#include "common/mutex.h"
 #include "common/status.h"
 
 namespace emberps {
@@ -13,21 +12,21 @@ namespace emberps {
 // Whether a worker can go on: it keeps the first error that ends it, and ends every wait. Thread-safe.
 class Health {
  public:
-  // How often a wait looks up from its own condition.
+  // How often a wait calls Check.
   static constexpr Milliseconds kCheckPeriod{100};
 
   explicit Health(std::function<bool()> interrupted = nullptr) : interrupted_(std::move(interrupted)) {}
 
   absl::Status status() const {
     if (!failed_) return absl::OkStatus();
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return error_;
   }
 
   // Ends the worker, unless `outcome` is OK. Returns status().
   absl::Status Note(const absl::Status& outcome) {
     if (!outcome.ok()) {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       error_.Update(outcome);
       failed_ = true;
     }
@@ -39,33 +38,29 @@ class Health {
     return status().ok() && interrupted_ && interrupted_() ? absl::CancelledError("interrupted") : status();
   }
 
-  // Waits until `done` holds or the worker ends. DEADLINE_EXCEEDED needs a better message from the caller; without a
-  // deadline, what is awaited must have one of its own.
+  // Waits until `done`, which runs under `mutex`, is true or the worker ends. DEADLINE_EXCEEDED needs a better message
+  // from the caller. Without a deadline, what is awaited must have one of its own.
   template <class Done>
-  absl::Status Await(std::unique_lock<std::mutex>& lock, std::condition_variable& changed, Done done,
-                     Deadline deadline = Deadline::max()) const {
-    while (!changed.wait_for(lock, kCheckPeriod, [&] { return failed_ || done(); })) {
-      lock.unlock();
+  absl::Status Await(Mutex& mutex, CondVar& changed, Done done, Deadline deadline = Deadline::max()) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    const auto over = [&] { return failed_ || done(); };
+    for (Deadline next_check = Clock::now() + kCheckPeriod; !over();) {
+      if (changed.WaitUntil(mutex, next_check) || over()) continue;
+      mutex.Unlock();
       const absl::Status checked = Check();
-      lock.lock();
+      mutex.Lock();
       EMBER_RETURN_IF_ERROR(checked);
       if (Clock::now() >= deadline) return absl::DeadlineExceededError("timed out");
+      next_check = Clock::now() + kCheckPeriod;
     }
     return status();
-  }
-
-  // Takes a lock that another thread may hold through a long call, unless Check() fails first.
-  absl::StatusOr<std::unique_lock<std::timed_mutex>> Lock(std::timed_mutex& mutex) const {
-    // ThreadSanitizer does not see a wait by the steady clock.
-    while (!mutex.try_lock_until(std::chrono::system_clock::now() + kCheckPeriod)) EMBER_RETURN_IF_ERROR(Check());
-    return std::unique_lock(mutex, std::adopt_lock);
   }
 
  private:
   const std::function<bool()> interrupted_;
   std::atomic<bool> failed_ = false;
-  mutable std::mutex mutex_;
-  absl::Status error_;
+  mutable Mutex mutex_;
+  absl::Status error_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace emberps

@@ -27,11 +27,14 @@ absl::Status ClaimGrpcForThisProcess() {
 
 // A program that connects many times still hears each warning once.
 void WarnOnce(const std::vector<std::string>& warnings) {
-  static std::mutex mutex;
-  static std::set<std::string> given;
-  const std::lock_guard lock(mutex);
+  struct Warned {
+    Mutex mutex;
+    std::set<std::string> texts ABSL_GUARDED_BY(mutex);
+  };
+  static Warned warned;
+  const MutexLock lock(warned.mutex);
   for (const std::string& warning : warnings) {
-    if (given.insert(warning).second) Notice("warning: ", warning);
+    if (warned.texts.insert(warning).second) Notice("warning: ", warning);
   }
 }
 
@@ -158,7 +161,7 @@ absl::Status Session::Lookup(std::span<const SparseLookup> lookups, const Lookup
 
 std::shared_ptr<RemoteTable> Session::Register(const v1::TableInfo& info, const Grouping& grouping) {
   if (const auto known = Registered(info.spec().name()); known && known->id != info.id()) Unregister(known->name());
-  const std::lock_guard lock(tables_mutex_);
+  const MutexLock lock(tables_mutex_);
   std::shared_ptr<RemoteTable>& table = tables_[info.spec().name()];
   // GEO's differences between copies would drown in the rounding.
   const bool exact = settings_.mode == Mode::kGeo && !read_only();
@@ -169,22 +172,22 @@ std::shared_ptr<RemoteTable> Session::Register(const v1::TableInfo& info, const 
 }
 
 std::shared_ptr<RemoteTable> Session::Registered(const std::string& name) {
-  const std::lock_guard lock(tables_mutex_);
+  const MutexLock lock(tables_mutex_);
   const auto found = tables_.find(name);
   return found == tables_.end() ? nullptr : found->second;
 }
 
 void Session::Unregister(const std::string& name) {
-  std::unique_lock lock(tables_mutex_);
+  MutexLock lock(tables_mutex_);
   const auto node = tables_.extract(name);
-  lock.unlock();
+  lock.Unlock();
   if (node.empty()) return;
   node.mapped()->dropped = true;
   if (communicator_) communicator_->Forget(*node.mapped());
 }
 
 std::vector<std::shared_ptr<RemoteTable>> Session::tables() {
-  const std::lock_guard lock(tables_mutex_);
+  const MutexLock lock(tables_mutex_);
   std::vector<std::shared_ptr<RemoteTable>> all;
   all.reserve(tables_.size());
   for (const auto& [name, table] : tables_) all.push_back(table);
@@ -211,7 +214,7 @@ absl::StatusOr<std::vector<double>> Session::Gather(std::span<const double> valu
 
 absl::Status Session::Close() {
   if (forked()) return ForkError();
-  const std::lock_guard lock(close_mutex_);
+  const MutexLock lock(close_mutex_);
   if (closed_) return *closed_;
   absl::Status status = health_.status();
   if (!read_only()) {
@@ -226,7 +229,7 @@ absl::Status Session::Close() {
 }
 
 bool Session::closed() {
-  const std::lock_guard lock(close_mutex_);
+  const MutexLock lock(close_mutex_);
   return closed_.has_value();
 }
 

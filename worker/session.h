@@ -5,10 +5,10 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "common/mutex.h"
 #include "config/job_placement.h"
 #include "emberps/options.h"
 #include "emberps/table.h"
@@ -82,11 +82,11 @@ class Session {
   std::atomic<uint64_t> next_trainer_ = 0;
   Totals totals_;
 
-  std::mutex tables_mutex_;
-  std::map<std::string, std::shared_ptr<RemoteTable>> tables_;
+  Mutex tables_mutex_;
+  std::map<std::string, std::shared_ptr<RemoteTable>> tables_ ABSL_GUARDED_BY(tables_mutex_);
 
-  std::mutex close_mutex_;
-  std::optional<absl::Status> closed_;
+  Mutex close_mutex_;
+  std::optional<absl::Status> closed_ ABSL_GUARDED_BY(close_mutex_);
 
   // Last, because their threads use the rest.
   std::unique_ptr<JobClient> job_;

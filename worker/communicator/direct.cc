@@ -5,11 +5,12 @@
 namespace emberps {
 
 absl::Status DirectCommunicator::Track(const std::shared_ptr<RemoteTable>& dense) {
-  EMBER_ASSIGN_OR_RETURN(const auto refresh_lock, cluster_.health().Lock(refresh_mutex_));
-  if (copies_.contains(dense.get())) return absl::OkStatus();
+  while (!refresh_mutex_.TryLockFor(Health::kCheckPeriod)) EMBER_RETURN_IF_ERROR(cluster_.health().Check());
+  const TimedMutexLock refresh_lock(refresh_mutex_, std::adopt_lock);
+  if (const ReaderLock lock(copies_mutex_); copies_.contains(dense.get())) return absl::OkStatus();
   Copy copy{dense, std::vector<float>(dense->dense_size)};
   EMBER_RETURN_IF_ERROR(Fetch({&copy}));
-  const std::lock_guard lock(copies_mutex_);
+  const WriterLock lock(copies_mutex_);
   copies_.emplace(dense.get(), std::move(copy));
   return absl::OkStatus();
 }
@@ -19,8 +20,8 @@ absl::Status DirectCommunicator::Overwritten(const std::shared_ptr<RemoteTable>&
 }
 
 void DirectCommunicator::Forget(const RemoteTable& table) {
-  const std::lock_guard refresh_lock(refresh_mutex_);
-  const std::lock_guard lock(copies_mutex_);
+  const TimedMutexLock refresh_lock(refresh_mutex_);
+  const WriterLock lock(copies_mutex_);
   copies_.erase(&table);
 }
 
@@ -29,7 +30,7 @@ absl::Status DirectCommunicator::Pull(std::span<const RowRead> reads) {
 }
 
 absl::Status DirectCommunicator::PullDense(RemoteTable& table, std::span<float> values) {
-  const std::shared_lock lock(copies_mutex_);
+  const ReaderLock lock(copies_mutex_);
   const auto found = copies_.find(&table);
   if (found == copies_.end()) return absl::NotFoundError("the table is being dropped");
   std::ranges::copy(found->second.values, values.begin());
@@ -37,10 +38,14 @@ absl::Status DirectCommunicator::PullDense(RemoteTable& table, std::span<float> 
 }
 
 absl::Status DirectCommunicator::Refresh() {
-  EMBER_ASSIGN_OR_RETURN(const auto refresh_lock, cluster_.health().Lock(refresh_mutex_));
+  while (!refresh_mutex_.TryLockFor(Health::kCheckPeriod)) EMBER_RETURN_IF_ERROR(cluster_.health().Check());
+  const TimedMutexLock refresh_lock(refresh_mutex_, std::adopt_lock);
   std::vector<Copy*> all;
-  all.reserve(copies_.size());
-  for (auto& [table, copy] : copies_) all.push_back(&copy);
+  {
+    const ReaderLock lock(copies_mutex_);
+    all.reserve(copies_.size());
+    for (auto& [table, copy] : copies_) all.push_back(&copy);
+  }
   return Fetch(all);
 }
 
@@ -49,7 +54,7 @@ absl::Status DirectCommunicator::Fetch(const std::vector<Copy*>& copies) {
   wanted.reserve(copies.size());
   for (Copy* copy : copies) wanted.push_back({copy->table.get(), copy->table->dense_ids, &copy->versions});
   const auto on_rows = [&](size_t index, std::span<const uint32_t> positions, std::span<const float> values) {
-    const std::lock_guard lock(copies_mutex_);
+    const WriterLock lock(copies_mutex_);
     ScatterRows(values, positions, copies[index]->table->dim, copies[index]->values);
   };
   return FetchChangedRows(cluster_, wanted, cluster_.retry_policy(), on_rows);

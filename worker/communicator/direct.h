@@ -1,10 +1,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
-#include <shared_mutex>
 #include <vector>
 
+#include "common/mutex.h"
 #include "worker/communicator/communicator.h"
 
 namespace emberps {
@@ -31,17 +30,16 @@ class DirectCommunicator : public Communicator {
   struct Copy {
     std::shared_ptr<RemoteTable> table;
     std::vector<float> values;
-    // By server, or 0 if not known.
+    // The version of each server's part, or 0 if it is not known.
     std::vector<uint64_t> versions;
   };
 
-  absl::Status Fetch(const std::vector<Copy*>& copies);
+  absl::Status Fetch(const std::vector<Copy*>& copies) ABSL_EXCLUSIVE_LOCKS_REQUIRED(refresh_mutex_);
 
-  // Held through a refresh, so that an older answer never replaces a newer one. Taken before `copies_mutex_`.
-  std::timed_mutex refresh_mutex_;
-  // Changing `copies_` takes both locks, and reading it either.
-  std::shared_mutex copies_mutex_;
-  std::map<const RemoteTable*, Copy> copies_;
+  // Held through a refresh, so that an older answer never replaces a newer one, and to add or remove a copy.
+  TimedMutex refresh_mutex_ ABSL_ACQUIRED_BEFORE(copies_mutex_);
+  SharedMutex copies_mutex_;
+  std::map<const RemoteTable*, Copy> copies_ ABSL_GUARDED_BY(copies_mutex_);
 };
 
 }  // namespace emberps

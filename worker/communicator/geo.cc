@@ -1,9 +1,9 @@
 // The optimizer runs on a local copy of the rows, which trades deltas with the servers in the background.
-#include <condition_variable>
 #include <map>
 #include <numeric>
 
 #include "common/background_task.h"
+#include "common/mutex.h"
 #include "worker/communicator/changed_rows.h"
 #include "worker/communicator/communicator.h"
 #include "worker/communicator/local_table.h"
@@ -25,15 +25,16 @@ class Geo final : public Communicator {
   }
 
   absl::Status Overwritten(const std::shared_ptr<RemoteTable>& table, std::span<const uint64_t> ids) override {
-    std::unique_lock exchanging(exchange_mutex_);
-    CopyOf(*table)->Erase(ids);
-    exchanging.unlock();
+    {
+      const TimedMutexLock exchanging(exchange_mutex_);
+      CopyOf(*table)->Erase(ids);
+    }
     return table->dense() ? Track(table) : absl::OkStatus();
   }
 
   void Forget(const RemoteTable& table) override {
-    const std::lock_guard exchanging(exchange_mutex_);
-    const std::lock_guard lock(mutex_);
+    const TimedMutexLock exchanging(exchange_mutex_);
+    const MutexLock lock(mutex_);
     copies_.erase(&table);
   }
 
@@ -58,13 +59,16 @@ class Geo final : public Communicator {
                       .tallies = entry.sums.tallies()});
     }
     EMBER_RETURN_IF_ERROR(cluster_.health().Note(Perform(std::move(uses))));
-    std::unique_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (++steps_ % settings_.geo_steps == 0) {
       ++rounds_due_;
       exchanger_.Request();
     }
     // Rounds that fall due while one is on its way go out together, so a slow link costs freshness and not speed.
-    return cluster_.health().Await(lock, exchanged_, [&] { return rounds_due_ <= settings_.send_queue_size; });
+    return cluster_.health().Await(mutex_, exchanged_, [&] {
+      mutex_.AssumeHeld();
+      return rounds_due_ <= settings_.send_queue_size;
+    });
   }
 
   absl::Status Drain() override { return Exchange(/*refresh_all=*/false); }
@@ -82,14 +86,14 @@ class Geo final : public Communicator {
   };
 
   std::shared_ptr<LocalTable> CopyOf(RemoteTable& table) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     std::shared_ptr<LocalTable>& copy = copies_[&table];
     if (!copy) copy = std::make_shared<LocalTable>(table.shared_from_this());
     return copy;
   }
 
   std::vector<std::shared_ptr<LocalTable>> Copies() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     std::vector<std::shared_ptr<LocalTable>> all;
     all.reserve(copies_.size());
     for (const auto& [table, copy] : copies_) all.push_back(copy);
@@ -130,25 +134,25 @@ class Geo final : public Communicator {
   }
 
   int64_t TakeRoundsDue() {
-    const std::lock_guard lock(mutex_);
-    exchanged_.notify_all();
+    const MutexLock lock(mutex_);
+    exchanged_.NotifyAll();
     return std::exchange(rounds_due_, 0);
   }
 
   void ExchangeIfDue() {
-    const std::lock_guard exchanging(exchange_mutex_);
+    const TimedMutexLock exchanging(exchange_mutex_);
     // A flush may have served the round already. The trainers get a failure from Health.
     if (TakeRoundsDue() > 0) RunRound(/*refresh_all=*/false).IgnoreError();
   }
 
   absl::Status Exchange(bool refresh_all) {
-    EMBER_ASSIGN_OR_RETURN(const auto exchanging, cluster_.health().Lock(exchange_mutex_));
+    while (!exchange_mutex_.TryLockFor(Health::kCheckPeriod)) EMBER_RETURN_IF_ERROR(cluster_.health().Check());
+    const TimedMutexLock exchanging(exchange_mutex_, std::adopt_lock);
     TakeRoundsDue();
     return RunRound(refresh_all);
   }
 
-  // Hold `exchange_mutex_`.
-  absl::Status RunRound(bool refresh_all) {
+  absl::Status RunRound(bool refresh_all) ABSL_EXCLUSIVE_LOCKS_REQUIRED(exchange_mutex_) {
     ++sends_;
     const std::vector<std::shared_ptr<LocalTable>> copies = Copies();
     std::vector<LocalTable::Rows> deltas(copies.size());
@@ -185,13 +189,13 @@ class Geo final : public Communicator {
   const CommunicatorSettings& settings_;
   Cluster& cluster_;
 
-  // Held through an exchange, and taken before `mutex_`.
-  std::timed_mutex exchange_mutex_;
-  std::mutex mutex_;
-  std::condition_variable exchanged_;
-  std::map<const RemoteTable*, std::shared_ptr<LocalTable>> copies_;
-  int64_t steps_ = 0;
-  int64_t rounds_due_ = 0;
+  // Held through an exchange.
+  TimedMutex exchange_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  Mutex mutex_;
+  CondVar exchanged_;
+  std::map<const RemoteTable*, std::shared_ptr<LocalTable>> copies_ ABSL_GUARDED_BY(mutex_);
+  int64_t steps_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t rounds_due_ ABSL_GUARDED_BY(mutex_) = 0;
 
   BackgroundTask exchanger_;
 };

@@ -18,7 +18,7 @@ size_t LocalTable::row_bytes() const {
 }
 
 size_t LocalTable::bytes() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return rows_.size() * row_bytes();
 }
 
@@ -49,7 +49,7 @@ std::vector<uint64_t> LocalTable::Locate(const Rows& fetched, std::span<const ui
 
 std::vector<uint64_t> LocalTable::Read(const Rows& fetched, std::span<const uint64_t> ids, std::span<float> rows) {
   std::vector<Row*> found;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<uint64_t> missing = Locate(fetched, ids, found);
   for (size_t i = 0; i < ids.size() && missing.empty(); ++i) {
     std::copy_n(found[i]->floats.get(), std::min(dim_, rows.size() - i * dim_), &rows[i * dim_]);
@@ -60,7 +60,7 @@ std::vector<uint64_t> LocalTable::Read(const Rows& fetched, std::span<const uint
 std::vector<uint64_t> LocalTable::Update(const Rows& fetched, std::span<const uint64_t> ids,
                                          std::span<const float> gradients, std::span<const Tally> tallies) {
   std::vector<Row*> found;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::vector<uint64_t> missing = Locate(fetched, ids, found); !missing.empty()) return missing;
   std::vector<float*> targets(ids.size());
   std::vector<const float*> sources(ids.size());
@@ -79,7 +79,7 @@ std::vector<uint64_t> LocalTable::Update(const Rows& fetched, std::span<const ui
 void LocalTable::BeginRound(bool want_all, Rows& deltas, std::vector<uint64_t>& wanted) {
   const auto workers = static_cast<float>(table_->grouping.size);
   std::vector<float> delta(dim_);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const size_t others = want_all || table_->dense() ? rows_.size() : std::min(rows_.size(), used_ids_.size());
   for (size_t i = 0; i < others; ++i) {
     rotation_ = rotation_ + 1 < rows_.size() ? rotation_ + 1 : 0;
@@ -102,7 +102,7 @@ void LocalTable::BeginRound(bool want_all, Rows& deltas, std::vector<uint64_t>& 
 void LocalTable::Receive(std::span<const uint64_t> ids, std::span<const uint32_t> positions,
                          std::span<const float> server) {
   std::vector<float> change(dim_);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (size_t i = 0; i < positions.size(); ++i) {
     const Row& row = rows_[places_.at(ids[positions[i]])];
     const float* values = &server[i * dim_];
@@ -113,7 +113,7 @@ void LocalTable::Receive(std::span<const uint64_t> ids, std::span<const uint32_t
 }
 
 void LocalTable::Evict(size_t wanted_bytes) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   size_t freed = 0;
   for (size_t looks = 2 * rows_.size(); looks > 0 && freed < wanted_bytes && !rows_.empty(); --looks) {
     hand_ = hand_ + 1 < rows_.size() ? hand_ + 1 : 0;
@@ -124,7 +124,7 @@ void LocalTable::Evict(size_t wanted_bytes) {
 }
 
 void LocalTable::Erase(std::span<const uint64_t> ids) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const uint64_t id : ids) {
     if (const auto place = places_.find(id); place != places_.end()) Remove(place->second);
   }

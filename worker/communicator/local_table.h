@@ -2,12 +2,12 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "common/math/optimizer.h"
+#include "common/mutex.h"
 #include "worker/tables/remote_table.h"
 
 namespace emberps {
@@ -56,8 +56,9 @@ class LocalTable {
     bool referenced = false;
   };
 
-  std::vector<uint64_t> Locate(const Rows& fetched, std::span<const uint64_t> ids, std::vector<Row*>& found);
-  void Remove(size_t place);
+  std::vector<uint64_t> Locate(const Rows& fetched, std::span<const uint64_t> ids, std::vector<Row*>& found)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Remove(size_t place) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   float* Old(const Row& row) const { return row.floats.get() + dim_ + optimizer_.state_floats(); }
   size_t row_bytes() const;
 
@@ -66,13 +67,13 @@ class LocalTable {
   const RowOptimizer optimizer_;
   std::vector<uint64_t> versions_;
 
-  mutable std::mutex mutex_;
-  std::vector<Row> rows_;
-  absl::flat_hash_map<uint64_t, size_t> places_;
-  std::vector<uint64_t> used_ids_;
-  size_t rotation_ = 0;
-  size_t hand_ = 0;
-  bool warned_ = false;
+  mutable Mutex mutex_;
+  std::vector<Row> rows_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<uint64_t, size_t> places_ ABSL_GUARDED_BY(mutex_);
+  std::vector<uint64_t> used_ids_ ABSL_GUARDED_BY(mutex_);
+  size_t rotation_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t hand_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool warned_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace emberps

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <condition_variable>
 #include <map>
-#include <mutex>
 
+#include "common/mutex.h"
 #include "worker/communicator/direct.h"
 
 namespace emberps {
@@ -21,18 +20,19 @@ class LockstepCommunicator : public DirectCommunicator {
   absl::Status Drain() override { return cluster_.health().status(); }
 
  private:
-  // Returns when the servers have applied it.
+  // Returns when the servers have applied `mean`.
   virtual absl::Status Send(const Batch& mean) = 0;
 
-  absl::Status Lead(std::unique_lock<std::mutex>& lock);
+  // Sends the step for all the handles, and releases `mutex_` meanwhile.
+  absl::Status SendStep() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  Mutex mutex_;
+  CondVar changed_;
   // The living handles, with the batches of those that have arrived.
-  std::map<uint64_t, Batch> trainers_;
-  size_t arrived_ = 0;
-  uint64_t steps_begun_ = 0;
-  uint64_t steps_done_ = 0;
+  std::map<uint64_t, Batch> trainers_ ABSL_GUARDED_BY(mutex_);
+  size_t arrived_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t steps_begun_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t steps_done_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace emberps

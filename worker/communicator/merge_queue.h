@@ -1,11 +1,10 @@
 #pragma once
 
-#include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <set>
 
+#include "common/mutex.h"
 #include "worker/communicator/batch.h"
 #include "worker/health.h"
 
@@ -50,20 +49,20 @@ class MergeQueue {
   const Options options_;
   Health& health_;
 
-  // Held by the sender that is merging, so that each merge is as full as it can be. Taken before `mutex_`.
-  std::mutex merge_mutex_;
-  std::mutex mutex_;
-  std::condition_variable merger_wake_;
-  std::condition_variable room_;
-  std::condition_variable done_;
-  std::deque<Batch> waiting_;
+  // Held by the sender that is merging, so that each merge is as full as it can be.
+  Mutex merge_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  Mutex mutex_;
+  CondVar merger_wake_;
+  CondVar room_;
+  CondVar done_;
+  std::deque<Batch> waiting_ ABSL_GUARDED_BY(mutex_);
   // Batches are numbered from 0.
-  uint64_t put_ = 0;
-  uint64_t taken_ = 0;
-  uint64_t drain_before_ = 0;
+  uint64_t put_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t taken_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t drain_before_ ABSL_GUARDED_BY(mutex_) = 0;
   // The first numbers of the merges being built or sent.
-  std::set<uint64_t> unfinished_;
-  bool closed_ = false;
+  std::set<uint64_t> unfinished_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace emberps

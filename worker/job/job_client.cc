@@ -23,7 +23,7 @@ JobClient::JobClient(Cluster& cluster, const CommunicatorSettings& settings, con
 }
 
 absl::Status JobClient::Join() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   EMBER_ASSIGN_OR_RETURN(const v1::JoinReply first, CallOne(cluster_, 0, kJoin, join_, cluster_.retry_policy()));
   join_.mutable_member()->set_run(first.run());
   join_.set_owner(first.owner());
@@ -69,7 +69,7 @@ absl::Status JobClient::Rejoin(size_t server, const RetryPolicy& policy) {
 }
 
 absl::Status JobClient::Step(std::span<const TableRows> share) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++step_;
   return Share(servers_, share, /*sits_out=*/false);
 }
@@ -124,7 +124,7 @@ absl::Status JobClient::Share(std::vector<size_t> servers, std::span<const Table
 }
 
 absl::StatusOr<v1::BarrierResult> JobClient::Gather(std::span<const double> values) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++round_;
   EMBER_ASSIGN_OR_RETURN(const v1::GatherReply reply, GatherAt(servers_, values));
   step_ = std::max(step_, reply.step());
@@ -163,7 +163,7 @@ absl::StatusOr<v1::GatherReply> JobClient::GatherAt(std::vector<size_t> servers,
 }
 
 absl::Status JobClient::Leave() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   v1::LeaveRequest request;
   *request.mutable_member() = join_.member();
   // Shard 0 last, since the next job may begin as soon as it sees this one end.

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/background_task.h"
+#include "common/mutex.h"
 #include "config/job_placement.h"
 #include "emberps_v1/job.pb.h"
 #include "worker/tables/routing.h"
@@ -40,9 +40,11 @@ class JobClient {
   void StopHeartbeats();
 
  private:
-  absl::Status CatchUp(const std::vector<v1::JoinReply>& replies);
-  absl::Status Share(std::vector<size_t> servers, std::span<const TableRows> share, bool sits_out);
-  absl::StatusOr<v1::GatherReply> GatherAt(std::vector<size_t> servers, std::span<const double> values);
+  absl::Status CatchUp(const std::vector<v1::JoinReply>& replies) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Share(std::vector<size_t> servers, std::span<const TableRows> share, bool sits_out)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<v1::GatherReply> GatherAt(std::vector<size_t> servers, std::span<const double> values)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Cluster& cluster_;
   const Milliseconds straggler_timeout_;
@@ -53,9 +55,10 @@ class JobClient {
   v1::JoinRequest join_;
   bool restarted_ = false;
 
-  std::mutex mutex_;
-  uint64_t step_ = 0;
-  uint64_t round_ = 0;
+  // Held through a step or a barrier.
+  Mutex mutex_;
+  uint64_t step_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t round_ ABSL_GUARDED_BY(mutex_) = 0;
 
   std::optional<BackgroundTask> heartbeats_;
 };

@@ -6,7 +6,7 @@ find_package(pybind11 2.10 CONFIG REQUIRED)
 
 pybind11_add_module(emberps_python MODULE NO_EXTRAS module.cc)
 emberps_expose_headers(emberps_python)
-target_link_libraries(emberps_python PRIVATE emberps::worker)
+target_link_libraries(emberps_python PRIVATE emberps::worker emberps_common)
 target_compile_definitions(emberps_python PRIVATE EMBERPS_VERSION="${PROJECT_VERSION}")
 # Nothing here is hot, and pybind11 compiles much faster this way.
 target_compile_options(emberps_python PRIVATE -O1)

@@ -3,9 +3,9 @@
 #include <pybind11/stl.h>
 
 #include <memory>
-#include <mutex>
 #include <optional>
 
+#include "common/mutex.h"
 #include "emberps/hash.h"
 #include "emberps/worker.h"
 #include "worker/python/arguments.h"
@@ -25,15 +25,16 @@ class SharedTrainer {
   template <class Work>
   void Use(Work work) {
     Call([&] {
-      const std::unique_lock lock(mutex_, std::try_to_lock);
-      if (!lock) return absl::FailedPreconditionError("another thread is using this trainer: give each its own");
+      if (!mutex_.TryLock())
+        return absl::FailedPreconditionError("another thread is using this trainer: give each its own");
+      const MutexLock lock(mutex_, std::adopt_lock);
       return trainer_ ? work(trainer_) : absl::FailedPreconditionError("the trainer is closed");
     });
   }
 
  private:
-  std::mutex mutex_;
-  std::optional<Trainer> trainer_;
+  Mutex mutex_;
+  std::optional<Trainer> trainer_ ABSL_GUARDED_BY(mutex_);
 };
 
 // A Scanner whose batch Python copies out.
