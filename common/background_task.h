@@ -12,7 +12,7 @@ namespace emberps {
 // A thread that runs one function on request, or after a pause. Thread-safe.
 class BackgroundTask {
  public:
-  // When to run next if nobody asks sooner. With no value, only on request.
+  // When to run next if nobody asks sooner. With no value, the task runs only on request.
   using Pause = std::optional<Milliseconds>;
 
   BackgroundTask(Pause first_pause, std::function<Pause()> run);

@@ -12,7 +12,7 @@ inline constexpr uint64_t kMaxDenseValues = uint64_t{1} << 34;
 inline constexpr size_t kMaxTables = 8192;
 inline constexpr size_t kMaxNameBytes = 256;
 inline constexpr uint32_t kMaxServers = 4096;
-// Each has a connection to every server.
+// Each worker has a connection to every server.
 inline constexpr uint32_t kMaxWorkers = 2048;
 inline constexpr size_t kMaxJobs = 256;
 inline constexpr size_t kMaxSumValues = 4096;
@@ -23,10 +23,10 @@ inline constexpr size_t kMaxStepBytes = size_t{8} << 30;
 inline constexpr size_t kMaxExtraBytes = size_t{16} << 20;
 inline constexpr int kMaxIncrements = 31;
 
-// One gRPC message. The worker library splits batches far below this.
+// The size of one gRPC message. The worker library splits batches far below this.
 inline constexpr size_t kMaxMessageBytes = size_t{32} << 20;
 inline constexpr size_t kMaxIdsPerRequest = size_t{1} << 20;
-// One call of the worker library.
+// The ids in one call of the worker library.
 inline constexpr size_t kMaxIdsPerBatch = size_t{1} << 30;
 
 // Clients whose request numbers a server remembers, and how far one may run ahead of its oldest unanswered request.

@@ -26,7 +26,7 @@ class LineReader {
   // The next line without its ending or a byte-order mark, valid until the next call. False at the end.
   absl::StatusOr<bool> Next(absl::string_view& line);
 
-  // Of the last line returned, from 1.
+  // The number of the last line returned, counted from 1.
   uint64_t line_number() const { return line_number_; }
 
   // How much of the file the lines so far make up, from 0 to 1.

@@ -14,7 +14,7 @@ class RowSums {
  public:
   RowSums(size_t dim, bool tallied) : dim_(dim), tallied_(tallied) {}
 
-  // `rows` holds one finite row an id. The sums stay finite. `tallies` has one an id, or none for the default.
+  // `rows` holds one finite row per id. The sums stay finite. `tallies` has one per id, or none for the default.
   void Add(std::span<const uint64_t> ids, std::span<const float> rows, std::span<const Tally> tallies = {});
   // Leaves the tallies alone.
   void Divide(size_t divisor);

@@ -16,7 +16,7 @@ inline constexpr size_t kMaxStreams = 64;
 
 // A request that carries neither rows nor a manifest.
 inline constexpr size_t kMaxPlainRequestBytes = size_t{64} << 10;
-// Of any request, at all depths. A field of two bytes can take a hundred once it is parsed.
+// The fields of any request, at all depths. A field of two bytes can take a hundred once it is parsed.
 inline constexpr size_t kMaxRequestFields = size_t{1} << 18;
 
 // Requests that are being worked on, and the memory of those and of their replies. The large ones have a share of

@@ -12,7 +12,7 @@ namespace emberps {
 struct AccessOptions {
   // Without a certificate there is no TLS. With a CA, clients need a certificate too.
   TlsFiles tls;
-  // With neither, no token is asked for.
+  // With neither token set, the server asks for none.
   std::string token;
   std::string read_token;
   // Allows listening beyond loopback without TLS and credentials.

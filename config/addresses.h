@@ -22,7 +22,7 @@ absl::StatusOr<Address> ParseAddress(const std::string& text);
 absl::StatusOr<std::vector<std::string>> ResolveServers(const std::vector<std::string>& given,
                                                         const Environment& environment);
 
-// An element of that list is a shard's replicas with bars between them, or its one server.
+// Splits an element of that list, which is one server, or a shard's replicas separated by `|`.
 std::vector<std::string> ReplicasOf(const std::string& shard);
 // Every replica of every shard.
 std::vector<std::string> EveryReplica(const std::vector<std::string>& shards);
@@ -30,7 +30,7 @@ std::vector<std::string> EveryReplica(const std::vector<std::string>& shards);
 // The name of the variable that lists the servers, if one is set.
 std::optional<std::string> ServerListVariable(const Environment& environment);
 
-// A server's own address as Paddle's launcher gives it, and that address's place among the servers.
+// A server's own address as Paddle's launcher gives it, and that address's shard among the servers.
 std::optional<std::string> OwnAddress(const Environment& environment);
 absl::StatusOr<Shard> OwnShard(const Environment& environment);
 

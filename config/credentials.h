@@ -24,7 +24,7 @@ struct NamedFile {
 // The certificate and the key must come together, and belong to each other.
 absl::StatusOr<TlsFiles> ReadTlsFiles(const NamedFile& ca, const NamedFile& cert, const NamedFile& key);
 
-// Without the white space around it. Empty only if there is no file.
+// Returns the token without the white space around it. It is empty only if there is no file.
 absl::StatusOr<std::string> ReadToken(const NamedFile& file);
 
 }  // namespace emberps

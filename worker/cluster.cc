@@ -19,7 +19,7 @@ Cluster::Cluster(const std::vector<std::string>& addresses, Connector connector,
 
 void Cluster::ChangeOrigin(uint64_t from, uint64_t to) {
   if (from == to) return;
-  // Counted on both sides, so that no read of the new checkpoint can lie between two equal counts with one of the old.
+  // The count rises before and after the change, so that reads between two equal counts are all of one checkpoint.
   ++origin_changes_;
   origin_.compare_exchange_strong(from, to);
   ++origin_changes_;
@@ -88,8 +88,8 @@ absl::Status Cluster::OnGiveUp(const FailedCall& call, const absl::Status& error
 absl::Status Cluster::OnHistoryLost(const FailedCall& call, absl::string_view message) {
   const size_t server = call.server;
   if (!repair_) {
-    return health_.Note(absl::DataLossError(absl::StrCat("server ", link(server).address(), ": ", message,
-                                                         "; FLAGS_communicator_allow_data_loss=1 would go on")));
+    return health_.Update(absl::DataLossError(absl::StrCat("server ", link(server).address(), ": ", message,
+                                                           "; FLAGS_communicator_allow_data_loss=1 would go on")));
   }
   return link(server).AcceptLoss(call.sent_under, [&] {
     Notice("warning: going on although server ", link(server).address(), " has lost data: ", message);

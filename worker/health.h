@@ -24,7 +24,7 @@ class Health {
   }
 
   // Ends the worker, unless `outcome` is OK. Returns status().
-  absl::Status Note(const absl::Status& outcome) {
+  absl::Status Update(const absl::Status& outcome) {
     if (!outcome.ok()) {
       const MutexLock lock(mutex_);
       error_.Update(outcome);
@@ -33,7 +33,8 @@ class Health {
     return status();
   }
 
-  // status(), or CANCELLED if the user wants this thread's wait to end. Hold no lock that a user's call could want.
+  // Returns status(), or CANCELLED if the user wants this thread's wait to end. Hold no lock that a user's call could
+  // want.
   absl::Status Check() const {
     return status().ok() && interrupted_ && interrupted_() ? absl::CancelledError("interrupted") : status();
   }

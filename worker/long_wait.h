@@ -13,7 +13,7 @@ class LongWait {
  public:
   LongWait(std::string what, Milliseconds timeout) : what_(std::move(what)), timeout_(timeout) {}
 
-  // Call it after each short wait that ended without them.
+  // Call it after each short wait that ended without `whom`. It fails once the timeout has passed.
   absl::Status StillWaitingFor(const std::string& whom) {
     const Clock::time_point now = Clock::now();
     if (now >= start_ + timeout_) {

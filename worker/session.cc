@@ -206,7 +206,7 @@ absl::StatusOr<std::vector<double>> Session::Gather(std::span<const double> valu
   }
   EMBER_RETURN_IF_ERROR(Drain());
   const absl::StatusOr<v1::BarrierResult> result = job_->Gather(values);
-  EMBER_RETURN_IF_ERROR(health_.Note(result.status()));
+  EMBER_RETURN_IF_ERROR(health_.Update(result.status()));
   EMBER_RETURN_IF_ERROR(communicator_->Refresh());
   if (!result->error().empty()) return absl::InvalidArgumentError(result->error());
   return std::vector<double>(result->sums().begin(), result->sums().end());
@@ -223,7 +223,7 @@ absl::Status Session::Close() {
     if (status.ok()) status = job_->Leave();
     if (status.ok()) status = cluster_.Depart();
   }
-  health_.Note(absl::FailedPreconditionError("the worker is closed")).IgnoreError();
+  health_.Update(absl::FailedPreconditionError("the worker is closed")).IgnoreError();
   if (job_) job_->StopHeartbeats();
   return *(closed_ = status);
 }
@@ -235,7 +235,7 @@ bool Session::closed() {
 
 void Session::Abandon() {
   if (forked()) return;
-  health_.Note(absl::CancelledError("the worker has been abandoned")).IgnoreError();
+  health_.Update(absl::CancelledError("the worker has been abandoned")).IgnoreError();
   Close().IgnoreError();
 }
 

@@ -21,7 +21,7 @@ class Session {
  public:
   static absl::StatusOr<std::shared_ptr<Session>> Connect(const Options& options);
 
-  // Why no call can be made, if none can. Every public call begins with one of these.
+  // These return the reason if no call can be made. Every public call begins with one of these.
   absl::Status CheckUsable() const;
   absl::Status CheckWritable() const;
   bool forked() const;
@@ -33,11 +33,11 @@ class Session {
   const JobPlacement& placement() const { return placement_; }
   bool read_only() const { return communicator_ == nullptr; }
   Cluster& cluster() { return cluster_; }
-  // Not for a reader.
+  // A read-only session has neither a communicator nor a job.
   Communicator& communicator() { return *communicator_; }
   JobClient& job() { return *job_; }
 
-  // For WorkerStats.
+  // The counters behind WorkerStats.
   struct Totals {
     std::atomic<uint64_t> batches = 0;
     std::atomic<double> seconds_in_pull = 0;
@@ -49,7 +49,7 @@ class Session {
 
   // The one RemoteTable of this session for a table that has been found on the servers.
   std::shared_ptr<RemoteTable> Register(const v1::TableInfo& info, const Grouping& grouping);
-  // Null if it has not been opened.
+  // Returns null if the table has not been opened.
   std::shared_ptr<RemoteTable> Registered(const std::string& name);
   std::vector<std::shared_ptr<RemoteTable>> tables();
   // Makes handles to the table fail.
@@ -59,7 +59,7 @@ class Session {
 
   // CheckWritable, then waits until everything stepped so far is applied.
   absl::Status Drain();
-  // A barrier, after which the worker's copies are fresh.
+  // Waits at a barrier, after which the worker's copies are fresh.
   absl::StatusOr<std::vector<double>> Gather(std::span<const double> values);
 
   absl::Status Close();
@@ -88,7 +88,7 @@ class Session {
   Mutex close_mutex_;
   std::optional<absl::Status> closed_ ABSL_GUARDED_BY(close_mutex_);
 
-  // Last, because their threads use the rest.
+  // These come last, because their threads use the rest.
   std::unique_ptr<JobClient> job_;
   std::unique_ptr<Communicator> communicator_;
 };

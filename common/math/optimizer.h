@@ -20,7 +20,7 @@ class RowOptimizer {
   RowOptimizer(const v1::TableSpec& spec, size_t dim);
 
   size_t state_floats() const { return state_floats_; }
-  // What each of them starts as.
+  // The value that each float of the state starts with.
   float initial_state() const { return initial_state_; }
 
   // Writes the state of a row that has never been updated, behind the weights that `row` already holds.
@@ -30,7 +30,7 @@ class RowOptimizer {
   bool IsValidState(std::span<const float> states) const;
 
   // Applies `gradients[i]`, `dim` finite floats, to `rows[i]`. The rows are distinct. A row whose weights or state
-  // would stop being finite is left as it was; returns how many were. `tallies` has one a row, or none for the
+  // would stop being finite is left as it was; returns how many were. `tallies` has one per row, or none for the
   // default.
   size_t Update(double lr, std::span<float* const> rows, std::span<const float* const> gradients,
                 std::span<const Tally> tallies = {}) const;

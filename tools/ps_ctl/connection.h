@@ -16,7 +16,7 @@ namespace emberps {
 
 class Connection {
  public:
-  // To the servers of --servers or the environment, once each has answered as the right shard.
+  // Connects to the servers of --servers or the environment, and checks that each answers as the right shard.
   static absl::StatusOr<std::unique_ptr<Connection>> Open(Cluster::Origins origins = Cluster::Origins::kSame);
 
   Cluster& cluster() { return cluster_; }

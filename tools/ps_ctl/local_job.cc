@@ -19,8 +19,8 @@ namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(100);
 constexpr absl::Duration kWorkerGrace = absl::Seconds(5);
-// For a server to start or to stop, either of which may move a large table.
-constexpr absl::Duration kServerPatience = absl::Hours(1);
+// How long a server may take to start or to stop, either of which may move a large table.
+constexpr absl::Duration kServerTimeout = absl::Hours(1);
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> StartFromPathOrBeside(ChildProcess::Options options) {
   absl::StatusOr<std::unique_ptr<ChildProcess>> process = ChildProcess::Start(options);
@@ -50,7 +50,7 @@ class LocalJob {
     absl::Status status;
     // Servers with nothing to write back are killed with this object.
     for (size_t i = 0; plan_.keep_data && i < servers_.size(); ++i) {
-      const absl::Status stopped = servers_[i]->Stop(kServerPatience);
+      const absl::Status stopped = servers_[i]->Stop(kServerTimeout);
       if (i != dead_server_) status.Update(OfServer(i, stopped));
     }
     for (LogRelay& log : logs_) log.Relay();
@@ -81,7 +81,7 @@ class LocalJob {
   }
 
   absl::StatusOr<std::vector<std::string>> AwaitServers() {
-    const absl::Time deadline = absl::Now() + kServerPatience;
+    const absl::Time deadline = absl::Now() + kServerTimeout;
     std::vector<std::string> addresses;
     while (addresses.size() < servers_.size()) {
       const size_t i = addresses.size();
@@ -91,7 +91,7 @@ class LocalJob {
       } else if (!absl::IsDeadlineExceeded(status)) {
         return OfServer(i, status);
       } else if (absl::Now() >= deadline) {
-        return OfServer(i, absl::DeadlineExceededError("not listening after " + absl::FormatDuration(kServerPatience)));
+        return OfServer(i, absl::DeadlineExceededError("not listening after " + absl::FormatDuration(kServerTimeout)));
       }
       EMBER_RETURN_IF_ERROR(supervisor_.Wait(absl::ZeroDuration()));
     }
@@ -142,7 +142,7 @@ class LocalJob {
     return running;
   }
 
-  // Fails if a worker has.
+  // Fails if a worker has failed.
   absl::StatusOr<std::set<pid_t>> RunningWorkers() {
     std::set<pid_t> running;
     for (size_t rank = 0; rank < workers_.size(); ++rank) {

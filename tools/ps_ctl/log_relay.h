@@ -6,10 +6,10 @@
 
 namespace emberps {
 
-// Follows a server's log, so that its warnings reach the user while its routine lines stay out of the workers' output.
+// Tails a server's log, so that its warnings reach the user while its routine lines stay out of the workers' output.
 class LogRelay {
  public:
-  // Follows what is written from now on. A log that cannot be read gives no lines.
+  // Relays what is written from now on. A log that cannot be read gives no lines.
   LogRelay(std::filesystem::path log_file, std::string label);
 
   // Writes the new warnings and errors to standard error, each after the label.

@@ -51,7 +51,7 @@ std::vector<std::string> ServerLine(const std::string& address, const v1::Server
                        HumanBytes(journal.bytes_per_s()), "/s")};
 }
 
-// Of server `index` between two overviews, unless it was away or has restarted.
+// The traffic of server `index` between two overviews, unless it was away or has restarted.
 std::string RatesCell(const Overview& before, const Overview& now, size_t index) {
   if (!before.servers[index].status.ok()) return "-";
   const v1::TrafficStatus& from = before.servers[index].status->traffic();

@@ -50,11 +50,11 @@ absl::StatusOr<std::string> Worker::Restore(const std::string& name) {
     restore.set_owner(session_->job().owner());
     return RestoreCheckpoint(session_->cluster(), name, restore, on_progress).status();
   });
-  const absl::Status reattached = session_->cluster().health().Note(Reattach(*session_));
+  const absl::Status reattached = session_->cluster().health().Update(Reattach(*session_));
   EMBER_RETURN_IF_ERROR(restored);
   EMBER_RETURN_IF_ERROR(reattached);
   EMBER_ASSIGN_OR_RETURN(std::string extra, ReadExtra(name));
-  // So that no worker trains, or overwrites the checkpoint, before all have read.
+  // The barrier keeps any worker from training, or overwriting the checkpoint, before all have read it.
   EMBER_RETURN_IF_ERROR(Barrier());
   return extra;
 }

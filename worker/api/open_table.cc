@@ -64,7 +64,7 @@ absl::StatusOr<v1::TableInfo> CreateOrResume(Session& session, const v1::TableSp
   EMBER_RETURN_IF_ERROR(session.CheckWritable());
   if (const std::shared_ptr<RemoteTable> open = session.Registered(spec.name());
       open && if_exists == IfExists::kReset && open->owner != session.job().owner()) {
-    // It is about to be replaced, so nothing in the background may still ask for it.
+    // The table is about to be replaced, so nothing in the background may still ask for it.
     EMBER_RETURN_IF_ERROR(session.Drain());
     session.Unregister(spec.name());
   }

@@ -17,7 +17,7 @@ absl::Status ReadDense(Cluster& cluster, RemoteTable& table, std::span<float> va
   return ReadRows(cluster, {&read, 1}, v1::ReadRequest::INITIAL_VALUE, cluster.retry_policy());
 }
 
-// The parts of `all`, which has an equal one for each of `count` ids, at `positions`.
+// `all` has one part of equal size per id, for `count` ids. Returns the parts at `positions`.
 template <class T>
 std::vector<T> PartsAt(std::span<const T> all, size_t count, std::span<const uint32_t> positions) {
   std::vector<T> parts;
@@ -29,7 +29,7 @@ std::vector<T> PartsAt(std::span<const T> all, size_t count, std::span<const uin
   return parts;
 }
 
-// The ids of `given` may repeat, and the last of each counts.
+// The ids of `given` may repeat, and then the last occurrence wins.
 absl::Status Overwrite(Session& session, v1::RowChange::Operation operation, const std::shared_ptr<RemoteTable>& table,
                        const TableRows& given) {
   EMBER_RETURN_IF_ERROR(session.Drain());

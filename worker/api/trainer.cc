@@ -6,8 +6,8 @@
 namespace emberps {
 
 struct Trainer::State {
-  State(std::shared_ptr<Session> owner, int place)
-      : session(std::move(owner)), index(place), number(session->NextTrainerNumber()) {
+  State(std::shared_ptr<Session> owner, int thread_index)
+      : session(std::move(owner)), index(thread_index), number(session->NextTrainerNumber()) {
     if (takes_part()) session->communicator().AddTrainer(number);
   }
   ~State() {

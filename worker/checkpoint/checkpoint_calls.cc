@@ -14,7 +14,7 @@ using Request = v1::CheckpointRequest;
 using Reply = v1::CheckpointReply;
 
 absl::StatusOr<Request> NewOperation(const std::string& name) {
-  // The servers have stricter rules. This much is needed to send it.
+  // The servers have stricter rules. This check only makes sure that the name can be sent.
   EMBER_RETURN_IF_ERROR(ValidateName("checkpoint", name));
   Request request;
   request.set_operation(RandomId());
@@ -22,10 +22,11 @@ absl::StatusOr<Request> NewOperation(const std::string& name) {
   return request;
 }
 
-// Asks every server until each has said that it is done, and returns those answers.
-absl::StatusOr<std::vector<Reply>> Follow(Cluster& cluster, const Request& request, const OnProgress& on_progress) {
+// Polls a long operation until every server says that it is done, and returns those last replies.
+absl::StatusOr<std::vector<Reply>> PollUntilDone(Cluster& cluster, const Request& request,
+                                                 const OnProgress& on_progress) {
   while (true) {
-    // Those that are done are asked too, or they would take this client for dead.
+    // Servers that are done are polled too, or they would take this client for dead.
     EMBER_ASSIGN_OR_RETURN(auto replies,
                            CallEach(cluster, cluster.Servers(), kCheckpoint, request, cluster.retry_policy()));
     if (std::ranges::all_of(replies, &Reply::done)) return replies;
@@ -39,13 +40,13 @@ absl::StatusOr<std::vector<Reply>> Follow(Cluster& cluster, const Request& reque
   }
 }
 
-// A server that misses this ends the operation a few seconds later, when the next one comes.
-void End(Cluster& cluster, Request request, bool discard = false) {
+// A server that misses this call ends the operation a few seconds later, when the next operation comes.
+void EndOperation(Cluster& cluster, Request request, bool discard = false) {
   request.mutable_end()->set_discard(discard);
   TryEach(cluster, cluster.Servers(), kCheckpoint, request, Milliseconds(4000));
 }
 
-absl::StatusOr<Reply> AskForOne(Cluster& cluster, const Request& request) {
+absl::StatusOr<Reply> CallForSummary(Cluster& cluster, const Request& request) {
   EMBER_ASSIGN_OR_RETURN(Reply reply, CallOne(cluster, 0, kCheckpoint, request, cluster.retry_policy()));
   if (reply.checkpoints_size() != 1) return absl::InternalError("the server's answer describes no checkpoint");
   return reply;
@@ -63,7 +64,7 @@ absl::StatusOr<v1::Manifest> SaveShards(Cluster& cluster, Request request, const
     for (const auto& [job, step] : hold.steps())
       (*save.mutable_steps())[job] = std::max((*save.mutable_steps())[job], step);
   }
-  EMBER_ASSIGN_OR_RETURN(const std::vector<Reply> saves, Follow(cluster, request, on_progress));
+  EMBER_ASSIGN_OR_RETURN(const std::vector<Reply> saves, PollUntilDone(cluster, request, on_progress));
   v1::Manifest manifest;
   *manifest.mutable_tables() = saves.front().saved().tables();
   for (const Reply& reply : saves) {
@@ -90,18 +91,19 @@ absl::StatusOr<v1::CheckpointSummary> SaveCheckpoint(Cluster& cluster, const std
   EMBER_ASSIGN_OR_RETURN(Request request, NewOperation(name));
   absl::StatusOr<v1::Manifest> manifest = SaveShards(cluster, request, options, on_progress);
   if (!manifest.ok()) {
-    End(cluster, request, /*discard=*/true);
+    EndOperation(cluster, request, /*discard=*/true);
     return manifest.status();
   }
 
   *request.mutable_publish()->mutable_manifest() = *std::move(manifest);
   request.mutable_publish()->set_overwrite(options.overwrite);
   request.mutable_publish()->set_keep(options.keep);
-  const absl::StatusOr<Reply> published = AskForOne(cluster, request);
-  // Without an answer the checkpoint may yet appear, and then it needs its parts.
+  const absl::StatusOr<Reply> published = CallForSummary(cluster, request);
+  // Without an answer the checkpoint may yet appear, and then it needs its parts. These codes all mean that the server
+  // did not publish it, whatever the reason was.
   const bool refused = absl::IsFailedPrecondition(published.status()) || absl::IsAlreadyExists(published.status()) ||
                        absl::IsResourceExhausted(published.status());
-  End(cluster, request, /*discard=*/refused);
+  EndOperation(cluster, request, /*discard=*/refused);
   EMBER_RETURN_IF_ERROR(published.status());
   return published->checkpoints(0);
 }
@@ -111,18 +113,18 @@ absl::StatusOr<v1::CheckpointSummary> RestoreCheckpoint(Cluster& cluster, const 
                                                         const OnProgress& on_progress) {
   EMBER_ASSIGN_OR_RETURN(Request request, NewOperation(name));
   request.mutable_describe();
-  EMBER_ASSIGN_OR_RETURN(const Reply described, AskForOne(cluster, request));
+  EMBER_ASSIGN_OR_RETURN(const Reply described, CallForSummary(cluster, request));
   *request.mutable_restore() = restore;
   request.mutable_restore()->set_save_id(described.checkpoints(0).save_id());
-  const absl::StatusOr<std::vector<Reply>> ready = Follow(cluster, request, on_progress);
+  const absl::StatusOr<std::vector<Reply>> ready = PollUntilDone(cluster, request, on_progress);
   if (!ready.ok()) {
-    End(cluster, request);
+    EndOperation(cluster, request);
     return ready.status();
   }
 
   request.mutable_restore()->set_commit(true);
   *request.mutable_restore()->mutable_clients() = ready->front().clients();
-  EMBER_RETURN_IF_ERROR(Follow(cluster, request, on_progress).status());
+  EMBER_RETURN_IF_ERROR(PollUntilDone(cluster, request, on_progress).status());
   return described.checkpoints(0);
 }
 
@@ -130,11 +132,11 @@ absl::StatusOr<v1::CheckpointSummary> ServeCheckpoint(Cluster& cluster, const st
                                                       const OnProgress& on_progress) {
   EMBER_ASSIGN_OR_RETURN(Request request, NewOperation(name));
   request.mutable_describe();
-  EMBER_ASSIGN_OR_RETURN(const Reply described, AskForOne(cluster, request));
+  EMBER_ASSIGN_OR_RETURN(const Reply described, CallForSummary(cluster, request));
   request.mutable_serve()->set_save_id(described.checkpoints(0).save_id());
-  EMBER_RETURN_IF_ERROR(Follow(cluster, request, on_progress).status());
+  EMBER_RETURN_IF_ERROR(PollUntilDone(cluster, request, on_progress).status());
   request.mutable_serve()->set_commit(true);
-  EMBER_RETURN_IF_ERROR(Follow(cluster, request, on_progress).status());
+  EMBER_RETURN_IF_ERROR(PollUntilDone(cluster, request, on_progress).status());
   return described.checkpoints(0);
 }
 
@@ -142,10 +144,10 @@ absl::StatusOr<v1::CheckpointSummary> VerifyCheckpoint(Cluster& cluster, const s
                                                        const OnProgress& on_progress) {
   EMBER_ASSIGN_OR_RETURN(Request request, NewOperation(name));
   request.mutable_describe();
-  EMBER_ASSIGN_OR_RETURN(const Reply described, AskForOne(cluster, request));
+  EMBER_ASSIGN_OR_RETURN(const Reply described, CallForSummary(cluster, request));
   request.mutable_verify();
-  const absl::Status verified = Follow(cluster, request, on_progress).status();
-  End(cluster, request);
+  const absl::Status verified = PollUntilDone(cluster, request, on_progress).status();
+  EndOperation(cluster, request);
   EMBER_RETURN_IF_ERROR(verified);
   return described.checkpoints(0);
 }
@@ -167,7 +169,7 @@ absl::StatusOr<std::string> ReadExtra(Cluster& cluster, const std::optional<std:
   }
   EMBER_ASSIGN_OR_RETURN(Request request, NewOperation(name.value_or(status.serving().checkpoint())));
   request.mutable_describe();
-  EMBER_ASSIGN_OR_RETURN(const Reply reply, AskForOne(cluster, request));
+  EMBER_ASSIGN_OR_RETURN(const Reply reply, CallForSummary(cluster, request));
   // If shard 0 has switched, the reader follows it, and its model_version tells so.
   if (!name && status.origin() != cluster.origin()) EMBER_RETURN_IF_ERROR(cluster.Reach());
   if (name || reply.checkpoints(0).save_id() == status.origin()) return reply.extra();

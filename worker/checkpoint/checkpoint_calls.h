@@ -30,12 +30,12 @@ absl::StatusOr<v1::CheckpointSummary> ServeCheckpoint(Cluster& cluster, const st
 absl::StatusOr<v1::CheckpointSummary> VerifyCheckpoint(Cluster& cluster, const std::string& name,
                                                        const OnProgress& on_progress);
 
-// Oldest first.
+// Lists the oldest checkpoint first.
 absl::StatusOr<std::vector<v1::CheckpointSummary>> ListCheckpoints(Cluster& cluster);
-// Without a name, of the checkpoint that shard 0 serves.
+// Returns a checkpoint's extra bytes. Without a name, it reads the checkpoint that shard 0 serves.
 absl::StatusOr<std::string> ReadExtra(Cluster& cluster, const std::optional<std::string>& name);
 
-// "saving "name": 40% of 1000 rows".
+// For example, "saving "name": 40% of 1000 rows".
 std::string ProgressLine(absl::string_view verb, const std::string& name, uint64_t done, uint64_t total);
 
 }  // namespace emberps

@@ -16,11 +16,11 @@ class Async final : public DirectCommunicator {
   explicit Async(const Context& context)
       : DirectCommunicator(context),
         queue_({.capacity = static_cast<size_t>(settings_.send_queue_size),
-                .most_merged = static_cast<size_t>(settings_.max_merge_var_num),
+                .max_merged = static_cast<size_t>(settings_.max_merge_var_num),
                 .idle_time = settings_.send_wait_times * kWaitPeriod},
                cluster_.health()),
         receiver_(std::nullopt, [this] {
-          cluster_.health().Note(Refresh()).IgnoreError();
+          cluster_.health().Update(Refresh()).IgnoreError();
           return std::nullopt;
         }) {
     for (int64_t i = 0; i < settings_.thread_pool_size; ++i) senders_.emplace_back([this] { SendUntilClosed(); });
@@ -37,7 +37,7 @@ class Async final : public DirectCommunicator {
   void SendUntilClosed() {
     while (std::optional<MergeQueue::Merged> merged = queue_.Take()) {
       // The trainers get a failure from Health.
-      cluster_.health().Note(Send(*merged)).IgnoreError();
+      cluster_.health().Update(Send(*merged)).IgnoreError();
       queue_.Done(*merged);
     }
   }

@@ -5,9 +5,9 @@
 namespace emberps {
 
 RowSums& Batch::SumsOf(const std::shared_ptr<RemoteTable>& table) {
-  const auto [place, added] = places_.try_emplace(table.get(), entries_.size());
+  const auto [index, added] = index_of_.try_emplace(table.get(), entries_.size());
   if (added) entries_.push_back({table, RowSums(table->dim, table->tallied)});
-  return entries_[place->second].sums;
+  return entries_[index->second].sums;
 }
 
 void Batch::AddSparse(const std::shared_ptr<RemoteTable>& table, std::span<const uint64_t> ids,

@@ -34,7 +34,7 @@ class Batch {
   RowSums& SumsOf(const std::shared_ptr<RemoteTable>& table);
 
   std::vector<Entry> entries_;
-  absl::flat_hash_map<const RemoteTable*, size_t> places_;
+  absl::flat_hash_map<const RemoteTable*, size_t> index_of_;
 };
 
 }  // namespace emberps

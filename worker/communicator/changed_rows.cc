@@ -27,8 +27,8 @@ absl::Status FetchChangedRows(Cluster& cluster, std::span<const WantedRows> want
     if (!values.empty()) on_rows(slice.table, slice.positions, values);
   };
   EMBER_RETURN_IF_ERROR(ReadBlocks(cluster, batch, v1::ReadRequest::INITIAL_VALUE, policy, {ask, take}));
-  for (const auto& [place, version] : versions) {
-    if (std::vector<uint64_t>* known = wanted[place.first].versions) (*known)[place.second] = version;
+  for (const auto& [part, version] : versions) {
+    if (std::vector<uint64_t>* known = wanted[part.first].versions) (*known)[part.second] = version;
   }
   return absl::OkStatus();
 }

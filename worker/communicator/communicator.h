@@ -44,7 +44,7 @@ class Communicator {
   // Brings the worker's copies up to date.
   virtual absl::Status Refresh() = 0;
 
-  // As in WorkerStats.
+  // These two mean what they do in WorkerStats.
   virtual uint64_t QueueDepth() { return 0; }
   uint64_t sends() const { return sends_; }
 
@@ -52,7 +52,7 @@ class Communicator {
   std::atomic<uint64_t> sends_ = 0;
 };
 
-// One file each.
+// Each mode has a file of its own.
 std::unique_ptr<Communicator> MakeSync(const Communicator::Context& context);
 std::unique_ptr<Communicator> MakeHalfAsync(const Communicator::Context& context);
 std::unique_ptr<Communicator> MakeAsync(const Communicator::Context& context);

@@ -58,7 +58,7 @@ class Geo final : public Communicator {
                       .gradients = entry.sums.rows(),
                       .tallies = entry.sums.tallies()});
     }
-    EMBER_RETURN_IF_ERROR(cluster_.health().Note(Perform(std::move(uses))));
+    EMBER_RETURN_IF_ERROR(cluster_.health().Update(Perform(std::move(uses))));
     const MutexLock lock(mutex_);
     if (++steps_ % settings_.geo_steps == 0) {
       ++rounds_due_;
@@ -170,8 +170,8 @@ class Geo final : public Communicator {
     };
     RetryPolicy policy = cluster_.retry_policy();
     policy.window = settings_.thread_pool_size;
-    EMBER_RETURN_IF_ERROR(cluster_.health().Note(WriteRows(cluster_, v1::RowChange::ADD, writes, policy)));
-    EMBER_RETURN_IF_ERROR(cluster_.health().Note(FetchChangedRows(cluster_, wanted, policy, on_rows)));
+    EMBER_RETURN_IF_ERROR(cluster_.health().Update(WriteRows(cluster_, v1::RowChange::ADD, writes, policy)));
+    EMBER_RETURN_IF_ERROR(cluster_.health().Update(FetchChangedRows(cluster_, wanted, policy, on_rows)));
     EvictIfNearlyFull(copies);
     return absl::OkStatus();
   }

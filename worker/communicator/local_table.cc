@@ -24,7 +24,7 @@ size_t LocalTable::bytes() const {
 
 std::vector<uint64_t> LocalTable::Locate(const Rows& fetched, std::span<const uint64_t> ids, std::vector<Row*>& found) {
   for (size_t i = 0; i < fetched.ids.size(); ++i) {
-    if (!places_.try_emplace(fetched.ids[i], rows_.size()).second) continue;
+    if (!index_of_.try_emplace(fetched.ids[i], rows_.size()).second) continue;
     const Row& row =
         rows_.emplace_back(Row{fetched.ids[i], std::make_unique<float[]>(2 * dim_ + optimizer_.state_floats())});
     std::copy_n(&fetched.values[i * dim_], dim_, row.floats.get());
@@ -34,12 +34,12 @@ std::vector<uint64_t> LocalTable::Locate(const Rows& fetched, std::span<const ui
   std::vector<uint64_t> missing;
   found.reserve(ids.size());
   for (const uint64_t id : ids) {
-    const auto place = places_.find(id);
-    if (place == places_.end()) {
+    const auto entry = index_of_.find(id);
+    if (entry == index_of_.end()) {
       missing.push_back(id);
       continue;
     }
-    Row& row = rows_[place->second];
+    Row& row = rows_[entry->second];
     if (!std::exchange(row.used, true)) used_ids_.push_back(id);
     row.referenced = true;
     found.push_back(&row);
@@ -86,9 +86,9 @@ void LocalTable::BeginRound(bool want_all, Rows& deltas, std::vector<uint64_t>& 
     if (!rows_[rotation_].used) wanted.push_back(rows_[rotation_].id);
   }
   for (const uint64_t id : std::exchange(used_ids_, {})) {
-    const auto place = places_.find(id);
-    if (place == places_.end() || !std::exchange(rows_[place->second].used, false)) continue;
-    Row& row = rows_[place->second];
+    const auto entry = index_of_.find(id);
+    if (entry == index_of_.end() || !std::exchange(rows_[entry->second].used, false)) continue;
+    Row& row = rows_[entry->second];
     wanted.push_back(id);
     if (!std::exchange(row.updated, false)) continue;
     float* old = Old(row);
@@ -104,7 +104,7 @@ void LocalTable::Receive(std::span<const uint64_t> ids, std::span<const uint32_t
   std::vector<float> change(dim_);
   const MutexLock lock(mutex_);
   for (size_t i = 0; i < positions.size(); ++i) {
-    const Row& row = rows_[places_.at(ids[positions[i]])];
+    const Row& row = rows_[index_of_.at(ids[positions[i]])];
     const float* values = &server[i * dim_];
     std::transform(values, values + dim_, Old(row), change.begin(), std::minus<>());
     if (!AddIfFinite({row.floats.get(), dim_}, change)) std::copy_n(values, dim_, row.floats.get());
@@ -126,14 +126,14 @@ void LocalTable::Evict(size_t wanted_bytes) {
 void LocalTable::Erase(std::span<const uint64_t> ids) {
   const MutexLock lock(mutex_);
   for (const uint64_t id : ids) {
-    if (const auto place = places_.find(id); place != places_.end()) Remove(place->second);
+    if (const auto entry = index_of_.find(id); entry != index_of_.end()) Remove(entry->second);
   }
 }
 
-void LocalTable::Remove(size_t place) {
-  std::swap(rows_[place], rows_.back());
-  places_[rows_[place].id] = place;
-  places_.erase(rows_.back().id);
+void LocalTable::Remove(size_t index) {
+  std::swap(rows_[index], rows_.back());
+  index_of_[rows_[index].id] = index;
+  index_of_.erase(rows_.back().id);
   rows_.pop_back();
 }
 

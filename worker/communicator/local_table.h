@@ -27,8 +27,8 @@ class LocalTable {
   RemoteTable& table() const { return *table_; }
   size_t bytes() const;
 
-  // Each adds the rows of `fetched` that the copy lacks. If it still lacks some of `ids`, it does nothing else and
-  // returns those, to be fetched for the next try.
+  // Each of these two adds the rows of `fetched` that the copy lacks. If it still lacks some of `ids`, it does nothing
+  // else and returns those, to be fetched for the next try.
   std::vector<uint64_t> Read(const Rows& fetched, std::span<const uint64_t> ids, std::span<float> rows);
   std::vector<uint64_t> Update(const Rows& fetched, std::span<const uint64_t> ids, std::span<const float> gradients,
                                std::span<const Tally> tallies);
@@ -39,7 +39,7 @@ class LocalTable {
 
   // local += server - old, then old = server. `server` holds the row of each of `ids` at `positions`.
   void Receive(std::span<const uint64_t> ids, std::span<const uint32_t> positions, std::span<const float> server);
-  // Of a dense table's part on each server, as last received. Only for the thread that exchanges.
+  // The last received version of a dense table's part on each server. Only the thread that exchanges may use it.
   std::vector<uint64_t>& versions() { return versions_; }
 
   // Drops rows that owe no delta, the less recently used first, until `wanted_bytes` are freed or none is left.
@@ -58,7 +58,7 @@ class LocalTable {
 
   std::vector<uint64_t> Locate(const Rows& fetched, std::span<const uint64_t> ids, std::vector<Row*>& found)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Remove(size_t place) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Remove(size_t index) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   float* Old(const Row& row) const { return row.floats.get() + dim_ + optimizer_.state_floats(); }
   size_t row_bytes() const;
 
@@ -69,7 +69,7 @@ class LocalTable {
 
   mutable Mutex mutex_;
   std::vector<Row> rows_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<uint64_t, size_t> places_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<uint64_t, size_t> index_of_ ABSL_GUARDED_BY(mutex_);
   std::vector<uint64_t> used_ids_ ABSL_GUARDED_BY(mutex_);
   size_t rotation_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t hand_ ABSL_GUARDED_BY(mutex_) = 0;

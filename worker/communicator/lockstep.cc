@@ -39,7 +39,7 @@ absl::Status LockstepCommunicator::Step(uint64_t trainer, Batch batch) {
                    ? absl::OkStatus()
                    : wait.StillWaitingFor("handles of this process that have neither stepped nor left");
     }
-    if (!status.ok()) return health.Note(status);
+    if (!status.ok()) return health.Update(status);
   }
   return absl::OkStatus();
 }
@@ -57,7 +57,7 @@ absl::Status LockstepCommunicator::SendStep() {
   mean.Divide(batches.size());
   absl::Status status = Send(mean);
   if (status.ok()) status = Refresh();
-  status = cluster_.health().Note(status);
+  status = cluster_.health().Update(status);
 
   mutex_.Lock();
   if (status.ok()) ++steps_done_;

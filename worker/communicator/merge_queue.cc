@@ -9,7 +9,8 @@ absl::Status MergeQueue::Put(Batch batch) {
     return waiting_.size() < options_.capacity;
   });
   // An interrupted step overdraws the queue, within a bound, so that Ctrl-C loses no gradient.
-  if (!waited.ok() && (!health_.status().ok() || waiting_.size() >= 2 * options_.capacity)) return health_.Note(waited);
+  if (!waited.ok() && (!health_.status().ok() || waiting_.size() >= 2 * options_.capacity))
+    return health_.Update(waited);
   waiting_.push_back(std::move(batch));
   ++put_;
   lock.Unlock();
@@ -31,7 +32,7 @@ std::optional<MergeQueue::Merged> MergeQueue::Take() {
     lock.Unlock();
     room_.NotifyOne();
     merged.sum.Merge(std::move(batch));
-    if (++merged.count == options_.most_merged) return merged;
+    if (++merged.count == options_.max_merged) return merged;
     lock.Lock();
     const Deadline idle = Clock::now() + options_.idle_time;
     while (!closed_ && waiting_.empty() && merged.first >= drain_before_) {

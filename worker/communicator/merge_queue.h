@@ -15,7 +15,7 @@ class MergeQueue {
  public:
   struct Options {
     size_t capacity;
-    size_t most_merged;
+    size_t max_merged;
     // A partial merge goes out after this long without a new batch.
     Milliseconds idle_time;
   };
@@ -32,9 +32,9 @@ class MergeQueue {
   // After CANCELLED the batch is queued all the same, or else the worker has ended.
   absl::Status Put(Batch batch);
 
-  // Blocks until there is a merge to send. Nothing once the queue is closed.
+  // Blocks until there is a merge to send. Returns nothing once the queue is closed.
   std::optional<Merged> Take();
-  // The merge has been applied, or the worker has ended.
+  // Reports that the merge has been applied, or the worker has ended.
   void Done(const Merged& merged);
 
   // Sends partial merges at once, and returns when every batch put so far is done.
@@ -42,7 +42,7 @@ class MergeQueue {
 
   void Close();
 
-  // Batches that no sender has taken yet.
+  // The number of batches that no sender has taken yet.
   size_t depth();
 
  private:

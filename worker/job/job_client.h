@@ -22,10 +22,10 @@ class JobClient {
   // Joins, and keeps the lease from then on. If it takes over from a worker that died between two servers, it brings
   // those that lag up to the others.
   absl::Status Join();
-  // For a server that has lost its record of this worker.
+  // Joins again on a server that has lost its record of this worker.
   absl::Status Rejoin(size_t server, const RetryPolicy& policy);
 
-  // Marks the tables that this job makes.
+  // The id that marks the tables that this job makes.
   uint64_t owner() const { return join_.owner(); }
   // Whether an earlier process held this rank.
   bool restarted() const { return restarted_; }
@@ -49,9 +49,9 @@ class JobClient {
   Cluster& cluster_;
   const Milliseconds straggler_timeout_;
   const size_t send_window_;
-  // Those that keep the job: all in sync mode, and otherwise shard 0.
+  // The servers that keep the job: all in sync mode, and otherwise shard 0.
   const std::vector<size_t> servers_;
-  // Complete after Join.
+  // Join completes this request, and nothing changes it afterwards.
   v1::JoinRequest join_;
   bool restarted_ = false;
 

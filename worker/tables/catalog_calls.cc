@@ -101,7 +101,7 @@ absl::StatusOr<bool> DropOn(Cluster& cluster, size_t server, const std::string& 
   const absl::StatusOr<v1::TableInfo> info = CallOne(cluster, server, kFindTable, find, WithReasons(policy));
   if (IsNoSuchTable(info.status()) || (info.ok() && info->id() == spared_id)) return false;
   EMBER_RETURN_IF_ERROR(info.status());
-  // By id, so that a late repeat spares a new table.
+  // The drop names the id, so that a late duplicate of it spares a new table.
   v1::WriteRequest drop;
   drop.mutable_drop_table()->set_name(name);
   drop.mutable_drop_table()->set_id(info->id());

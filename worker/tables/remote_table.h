@@ -21,7 +21,7 @@ struct Grouping {
   int size = 1;
   int count = 1;
   bool consecutive = true;
-  // Counted within a group.
+  // The root's rank within its group.
   int root = 0;
 
   int GroupOf(int rank) const { return consecutive ? rank / size : rank % count; }
@@ -48,7 +48,7 @@ class RemoteTable : public std::enable_shared_from_this<RemoteTable> {
   absl::Status CheckValues(size_t ids, std::span<const float> values, absl::string_view what) const;
   absl::Status CheckLookup(const SparseLookup& lookup) const;
   absl::Status CheckNotDropped() const;
-  // One for each of `ids` ids, or none if `counts` are all empty.
+  // Returns one tally per id, or none if `counts` are all empty.
   absl::StatusOr<std::vector<Tally>> CheckCounts(size_t ids, const Counts& counts) const;
 
   const v1::TableSpec spec;
@@ -56,20 +56,20 @@ class RemoteTable : public std::enable_shared_from_this<RemoteTable> {
   const uint64_t owner;
   const size_t dim;
   const size_t row_bytes;
-  // Of its pulls, lookups and pushes.
+  // The type of the values in the table's pulls, lookups and pushes.
   const v1::ValueType wire_type;
   // Whether its pushes carry counts.
   const bool tallied;
-  // Of a dense table, and otherwise empty.
+  // These three describe a dense table, and are empty for a sparse one.
   const std::vector<size_t> shape;
   const size_t dense_size;
   const std::vector<uint64_t> dense_ids;
 
   std::atomic<uint64_t> id;
-  // As last seen, for GEO's own optimizer and for repairing a server.
+  // The learning rate as last seen, for GEO's own optimizer and for repairing a server.
   std::atomic<double> lr;
   std::atomic<bool> dropped = false;
-  // Of a dense table: the communicator has a copy, and Broadcast has run.
+  // Whether the communicator has a copy of this dense table, and whether Broadcast has run for it.
   std::atomic<bool> copied = false;
   std::atomic<bool> broadcast = false;
 };

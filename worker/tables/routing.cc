@@ -9,12 +9,12 @@
 namespace emberps {
 namespace {
 
-// Of cached rows. Small enough that a server works on one message while the next is packed and sent.
+// A message's size, counted in cached rows. It is small, so that a server works on one while the next is on its way.
 constexpr size_t kMessageBytes = size_t{640} << 10;
 // Keeps a message of many small slices within the limit on blocks.
 constexpr size_t kSliceBytes = 256;
 
-// Sorts the positions of `ids` by range of hashes, and returns where each range's begin and end.
+// Sorts the positions of `ids` by range of hashes, and returns the bounds of each range's positions.
 std::vector<uint32_t> SortByRange(std::span<const uint64_t> ids, uint32_t ranges, std::vector<uint32_t>& positions) {
   positions.resize(ids.size());
   std::vector<uint32_t> bounds(ranges + 1);
@@ -32,15 +32,15 @@ std::vector<uint32_t> SortByRange(std::span<const uint64_t> ids, uint32_t ranges
 }
 
 // Messages for different ranges of a server's hashes meet different stripes of its cache, so they never wait for each
-// other. But a bag that is spread over ranges costs a sum for each.
+// other. But a bag that is spread over ranges costs one sum per range.
 uint32_t RangesPerServer(std::span<const TableRows> batch, size_t servers, size_t message_bytes) {
-  constexpr size_t kMostRanges = 64;
-  constexpr size_t kFewestIdsPerSum = 16;
+  constexpr size_t kMaxRanges = 64;
+  constexpr size_t kMinIdsPerSum = 16;
   size_t bytes = 0;
-  size_t most = kMostRanges;
+  size_t most = kMaxRanges;
   for (const TableRows& rows : batch) {
     bytes += rows.ids.size() * rows.table->row_bytes;
-    if (rows.bags > 0) most = std::min(most, rows.ids.size() / rows.bags / kFewestIdsPerSum / servers + 1);
+    if (rows.bags > 0) most = std::min(most, rows.ids.size() / rows.bags / kMinIdsPerSum / servers + 1);
   }
   return std::min(bytes / servers / message_bytes + 1, most);
 }

@@ -42,7 +42,7 @@ class Routing {
   };
   struct Message {
     size_t server;
-    // Its place among the messages for that server.
+    // The message's index among those for its server.
     uint32_t number;
     std::vector<Slice> slices;
   };
@@ -50,7 +50,7 @@ class Routing {
   // `batch` must outlive this.
   Routing(const Cluster& cluster, std::span<const TableRows> batch);
 
-  // Ordered so that the servers take turns.
+  // The messages are ordered so that the servers take turns.
   const std::vector<Message>& messages() const { return messages_; }
   uint32_t MessagesFor(size_t server) const { return message_counts_[server]; }
 

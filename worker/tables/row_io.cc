@@ -30,7 +30,7 @@ absl::Status CheckAnswer(const TableRows& asked, const ExpectedBlock& expected, 
   return absl::InternalError("its answer does not fit the request");
 }
 
-// Whether every answer was of the origin that the cluster asks for.
+// Returns whether every answer was of the origin that the cluster asks for.
 absl::StatusOr<bool> ReadOnce(Cluster& cluster, const Routing& routing, std::span<const TableRows> batch,
                               v1::ReadRequest::Missing missing, const RetryPolicy& policy,
                               const BlockHandlers& handlers) {
@@ -57,7 +57,7 @@ absl::StatusOr<bool> ReadOnce(Cluster& cluster, const Routing& routing, std::spa
     }
     calls.Start(message.server, kRead, std::move(request), [&, expected = std::move(expected)](v1::ReadReply& reply) {
       as_asked &= reply.origin() == origin;
-      // It moves on only when all the servers that it hears from have.
+      // The client switches to a new origin only when every server that answers has switched.
       current = current.value_or(reply.current_origin()) == reply.current_origin() ? reply.current_origin() : origin;
       if (static_cast<size_t>(reply.blocks_size()) != expected.size())
         return absl::InternalError("its answer does not fit the request");
@@ -108,9 +108,9 @@ void ScatterRows(std::span<const float> values, std::span<const uint32_t> positi
 
 absl::Status ReadBlocks(Cluster& cluster, std::span<const TableRows> batch, v1::ReadRequest::Missing missing,
                         const RetryPolicy& policy, const BlockHandlers& handlers) {
-  constexpr int kMostTries = 4;
+  constexpr int kMaxTries = 4;
   const Routing routing(cluster, batch);
-  for (int tries = 0; tries < kMostTries; ++tries) {
+  for (int tries = 0; tries < kMaxTries; ++tries) {
     EMBER_ASSIGN_OR_RETURN(
         const bool of_one_origin,
         routing.messages().empty() ? true : ReadOnce(cluster, routing, batch, missing, policy, handlers));

@@ -13,7 +13,7 @@ namespace emberps {
 // A checked SparseLookup, or a pull, or all of a dense table.
 struct RowRead {
   RemoteTable* table;
-  // May repeat.
+  // The ids may repeat.
   std::span<const uint64_t> ids;
   // The last row of a dense table has no room for its padding.
   std::span<float> rows;
@@ -27,8 +27,8 @@ struct RowRead {
 absl::Status ReadRows(Cluster& cluster, std::span<const RowRead> reads, v1::ReadRequest::Missing missing,
                       const RetryPolicy& policy);
 
-// The part of ReadRows that sends and receives. All that `take` is left with is of one checkpoint, but for that it may
-// get a slice again.
+// The part of ReadRows that sends and receives. If the servers switch checkpoints, `take` gets a slice again, so that
+// the values that it gets last are all of one checkpoint.
 struct BlockHandlers {
   // Adds options to a block that has its table and ids.
   absl::FunctionRef<void(size_t server, const Routing::Slice& slice, v1::ReadRequest::Block& block)> ask;
@@ -47,7 +47,7 @@ void ScatterRows(std::span<const float> values, std::span<const uint32_t> positi
 absl::Status WriteRows(Cluster& cluster, v1::RowChange::Operation operation, std::span<const TableRows> batch,
                        const RetryPolicy& policy, std::optional<size_t> only_server = std::nullopt);
 
-// The same for a SHRINK of distinct ids. Returns how many rows with weights it deleted.
+// Sends a SHRINK of distinct ids. Returns how many rows with weights it deleted.
 absl::StatusOr<uint64_t> ShrinkRows(Cluster& cluster, const v1::ShrinkRule& rule, const RemoteTable& table,
                                     std::span<const uint64_t> ids);
 

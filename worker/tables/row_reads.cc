@@ -16,7 +16,7 @@ bool SeemToRepeat(std::span<const uint64_t> ids) {
   if (ids.size() < 4 * kSamples) return true;
   IdIndex sample;
   sample.Reserve(kSamples);
-  // Pairs of neighbours, for ids that are sorted.
+  // The sample takes pairs of neighbours, which finds the repeats among sorted ids.
   const size_t stride = ids.size() / kSamples;
   for (size_t i = 0; i < kSamples; ++i) {
     if (sample.Insert(ids[i / 2 * 2 * stride + i % 2]) != i) return true;
@@ -53,22 +53,22 @@ class ReadPlan {
   void Take(std::span<const uint32_t> numbers, const v1::ReadReply::Block& block, std::span<const float> values) {
     read_.table->lr = block.lr();
     for (size_t i = 0; i < block.found().size(); ++i)
-      read_.found[places_.empty() ? numbers[i] : places_[numbers[i]]] = block.found()[i] != 0 ? 1 : 0;
+      read_.found[positions_.empty() ? numbers[i] : positions_[numbers[i]]] = block.found()[i] != 0 ? 1 : 0;
     if (pooled()) {
       partial_sums_[numbers.front()] = {{numbers.begin(), numbers.end()}, {values.begin(), values.end()}};
       return;
     }
-    if (places_.empty()) return ScatterRows(values, numbers, read_.table->dim, read_.rows);
+    if (positions_.empty()) return ScatterRows(values, numbers, read_.table->dim, read_.rows);
     targets_.resize(numbers.size());
-    std::ranges::transform(numbers, targets_.begin(), [&](uint32_t number) { return places_[number]; });
+    std::ranges::transform(numbers, targets_.begin(), [&](uint32_t number) { return positions_[number]; });
     ScatterRows(values, targets_, read_.table->dim, read_.rows);
   }
 
   void Finish() const {
     const size_t dim = read_.table->dim;
-    for (const auto& [place, first] : repeats_) {
-      CopyRow(&read_.rows[first * dim], dim, &read_.rows[place * dim]);
-      if (!read_.found.empty()) read_.found[place] = read_.found[first];
+    for (const auto& [position, first] : repeats_) {
+      CopyRow(&read_.rows[first * dim], dim, &read_.rows[position * dim]);
+      if (!read_.found.empty()) read_.found[position] = read_.found[first];
     }
     if (!pooled()) return;
     std::ranges::fill(read_.rows, 0);
@@ -95,23 +95,23 @@ class ReadPlan {
 
   size_t EndOf(size_t bag) const { return bag + 1 < read_.offsets.size() ? read_.offsets[bag + 1] : read_.ids.size(); }
 
-  bool SkipPadding(size_t place) const {
-    if (read_.ids[place] != read_.padding_id) return false;
-    if (!read_.found.empty()) read_.found[place] = 0;
-    if (!pooled()) std::ranges::fill(read_.rows.subspan(place * read_.table->dim, read_.table->dim), 0);
+  bool SkipPadding(size_t position) const {
+    if (read_.ids[position] != read_.padding_id) return false;
+    if (!read_.found.empty()) read_.found[position] = 0;
+    if (!pooled()) std::ranges::fill(read_.rows.subspan(position * read_.table->dim, read_.table->dim), 0);
     return true;
   }
 
   void PlanRows() {
     distinct_.Reserve(read_.ids.size());
-    places_.reserve(read_.ids.size());
-    for (uint32_t place = 0; place < read_.ids.size(); ++place) {
-      if (SkipPadding(place)) continue;
-      const uint32_t number = distinct_.Insert(read_.ids[place]);
-      if (number == places_.size()) {
-        places_.push_back(place);
+    positions_.reserve(read_.ids.size());
+    for (uint32_t position = 0; position < read_.ids.size(); ++position) {
+      if (SkipPadding(position)) continue;
+      const uint32_t number = distinct_.Insert(read_.ids[position]);
+      if (number == positions_.size()) {
+        positions_.push_back(position);
       } else {
-        repeats_.emplace_back(place, places_[number]);
+        repeats_.emplace_back(position, positions_[number]);
       }
     }
     sent_ = distinct_.ids();
@@ -126,11 +126,11 @@ class ReadPlan {
     }
     bag_ids_.reserve(read_.ids.size());
     for (size_t bag = 0; bag < read_.offsets.size(); ++bag) {
-      for (size_t place = read_.offsets[bag]; place < EndOf(bag); ++place) {
-        if (SkipPadding(place)) continue;
-        bag_ids_.push_back(read_.ids[place]);
-        if (!read_.found.empty()) places_.push_back(place);
-        if (!read_.weights.empty()) bag_weights_.push_back(read_.weights[place]);
+      for (size_t position = read_.offsets[bag]; position < EndOf(bag); ++position) {
+        if (SkipPadding(position)) continue;
+        bag_ids_.push_back(read_.ids[position]);
+        if (!read_.found.empty()) positions_.push_back(position);
+        if (!read_.weights.empty()) bag_weights_.push_back(read_.weights[position]);
       }
       bag_ends_.push_back(bag_ids_.size());
     }
@@ -152,18 +152,18 @@ class ReadPlan {
   const RowRead& read_;
   std::span<const uint64_t> sent_;
   std::span<const float> sent_weights_;
-  // By number: the first place of the id among the caller's. Empty if the two are the same.
-  std::vector<uint32_t> places_;
+  // Per sent id, its first position among the caller's ids. Empty if the caller's ids are sent as they are.
+  std::vector<uint32_t> positions_;
   std::vector<uint32_t> targets_;
 
   IdIndex distinct_;
-  // Each place that repeats an id, and that id's first.
+  // Each position that repeats an id, with that id's first position.
   std::vector<std::pair<uint32_t, uint32_t>> repeats_;
 
   std::vector<uint64_t> bag_ids_;
   std::vector<float> bag_weights_;
   std::vector<uint32_t> bag_ends_;
-  // By first number, so that they are added in one order however the answers arrive.
+  // The sums are keyed by their first number, so that they are added in one order however the answers arrive.
   std::map<uint32_t, PartialSums> partial_sums_;
 };
 

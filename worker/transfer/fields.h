@@ -21,7 +21,7 @@ using RowHandler = std::function<absl::Status(const RowBatch& batch, double frac
 
 absl::Status BadInput(const auto&... parts) { return absl::InvalidArgumentError(absl::StrCat(parts...)); }
 
-// Signed or unsigned.
+// An id may be written signed or unsigned.
 absl::StatusOr<uint64_t> ParseId(absl::string_view text);
 
 // A finite number.

@@ -16,7 +16,7 @@ namespace emberps {
 struct PaddlePart {
   size_t dim;
   PaddleRule rule;
-  // Of the table that will take it.
+  // The value type of the table that will take the part.
   ValueType value_type = ValueType::kFloat32;
 
   size_t floats() const { return dim + rule.StateFloats(dim); }

@@ -27,13 +27,13 @@ class SafetensorsWriter {
   absl::StatusOr<std::string> HeaderFor(uint64_t rows);
 
   SafetensorsHeader header_;
-  // One a tensor. The first becomes the whole.
+  // One file per tensor. The others are appended to the first at the end.
   std::vector<std::unique_ptr<OutputFile>> files_;
   size_t dim_ = 0;
   uint64_t rows_ = 0;
 };
 
-// As ReadText.
+// Reads a whole file, under the same contract as ReadText.
 absl::StatusOr<SparseSpec> ReadSafetensors(const std::string& path, const std::optional<SparseSpec>& table,
                                            const RowHandler& on_rows);
 

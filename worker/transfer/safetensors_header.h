@@ -15,14 +15,14 @@ struct SafetensorsHeader {
   struct Tensor {
     std::string dtype;
     std::vector<uint64_t> shape;
-    // Counted from the end of the header.
+    // The offsets count from the end of the header.
     uint64_t begin = 0;
     uint64_t end = 0;
   };
 
   std::map<std::string, Tensor> tensors;
   std::map<std::string, std::string> metadata;
-  // Of the header, with its length and padding.
+  // The size of the header, with its length and padding.
   uint64_t bytes = 0;
 
   // Padded to `bytes`, if that is more than it needs.
