@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "absl/strings/strip.h"
+#include "common/refusal.h"
 #include "common/status.h"
 #include "common/transport.h"
 #include "server/service/field_count.h"
@@ -30,7 +31,13 @@ struct Answer {
 };
 
 grpc::Status Converted(const absl::Status& status, grpc::ServerContext& context) {
-  if (absl::IsResourceExhausted(status)) context.AddTrailingMetadata(kLimitTrailer, "1");
+  if (status.ok()) return grpc::Status::OK;
+  const bool over_limit = absl::IsResourceExhausted(status);
+  if (over_limit) context.AddTrailingMetadata(kLimitTrailer, "1");
+  // The trailer goes out without a reason too, or the client would infer one from the code.
+  v1::Refusal refusal;
+  refusal.set_reason(over_limit ? v1::Refusal::OVER_LIMIT : ReasonOf(status));
+  context.AddTrailingMetadata(kRefusalTrailer, refusal.SerializeAsString());
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }
 

@@ -194,6 +194,12 @@ TEST(Api, AnotherDefinitionIsRefusedByFieldAndTheRateIsKept) {
   EXPECT_EQ(Must(Must(job.worker.OpenSparse({.name = "t", .dim = 4, .optimizer = Adam{.lr = 9}})).LearningRate()), 0.5);
 }
 
+TEST(Api, AnErrorIsOnlyItsCodeAndItsMessage) {
+  Job job(1);
+  EXPECT_EQ(job.worker.OpenSparse("nothing").status(),
+            absl::NotFoundError("server " + job.cluster.servers()[0] + ": there is no table \"nothing\""));
+}
+
 TEST(Api, IfExistsAppliesToTheTablesOfEarlierJobs) {
   Job job;
   SparseSpec spec = {.name = "t", .dim = 1};
