@@ -9,6 +9,7 @@ option(EMBERPS_INSTALL "Define what `cmake --install` and `cpack` hold" ${PROJEC
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
+emberps_precompile(emberps_headers cmake/precompiled.h)
 
 add_subdirectory(proto)
 add_subdirectory(common)

@@ -9,20 +9,49 @@ function(emberps_expose_headers target)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${root}>)
 endfunction()
 
+# Precompiles `header` with the current folder's flags, for the layers and tests of this folder and those below.
+function(emberps_precompile target header)
+  file(CONFIGURE OUTPUT ${target}.cc CONTENT "")
+  add_library(${target} OBJECT ${CMAKE_CURRENT_BINARY_DIR}/${target}.cc)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
+  target_precompile_headers(${target} PRIVATE ${header})
+  target_link_libraries(${target} PRIVATE protobuf::libprotobuf PkgConfig::grpc ${ARGN})
+  set(emberps_precompiled ${target} PARENT_SCOPE)
+endfunction()
+
+function(emberps_use_precompiled target)
+  # g++ takes the header only with the macros that it was compiled with.
+  target_compile_options(${target} PRIVATE ${grpc_CFLAGS_OTHER})
+  target_precompile_headers(${target} REUSE_FROM ${emberps_precompiled})
+endfunction()
+
 # A static library of every .cc file in the current folder and below, except main.cc and the Python module.
 function(emberps_layer target)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
   list(FILTER sources EXCLUDE REGEX "^(main\\.cc$|python/)")
   add_library(${target} STATIC ${sources})
   emberps_expose_headers(${target})
+  emberps_use_precompiled(${target})
   target_link_libraries(${target} ${ARGN})
 endfunction()
 
 # For a library of what protoc generates.
 function(emberps_generated target)
-  # Its static variables have the same names in every file.
-  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
+  # Two static variables have the same names in every file, so a batch renames them. Later releases may have more.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_UNIQUE_ID EMBERPS_FILE UNITY_BUILD_CODE_BEFORE_INCLUDE [[
+#include <google/protobuf/generated_message_reflection.h>
+#define EMBERPS_PASTE(a, b) a##b
+#define EMBERPS_JOIN(a, b) EMBERPS_PASTE(a, b)
+#define schemas EMBERPS_JOIN(schemas, EMBERPS_FILE)
+#define file_default_instances EMBERPS_JOIN(instances, EMBERPS_FILE)]])
+  if(Protobuf_VERSION VERSION_GREATER_EQUAL 3.22)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
+  endif()
   # It only moves a few large strings, and compiles much faster this way.
   target_compile_options(${target} PRIVATE -O1 -w
     $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=address,undefined,fuzzer-no-link>)
+  # Clang refuses a header that was precompiled with other sanitizers.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    emberps_use_precompiled(${target})
+  endif()
 endfunction()

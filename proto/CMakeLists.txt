@@ -11,6 +11,8 @@ function(emberps_proto name)
   set(outputs ${stem}.pb.cc ${stem}.pb.h)
   if(name STREQUAL "service")
     list(APPEND outputs ${stem}.grpc.pb.cc ${stem}.grpc.pb.h)
+    # An object of its own, which is linked only where it is used.
+    set_source_files_properties(${stem}.grpc.pb.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
     set(grpc_flags --grpc_out=${generated} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN})
   endif()
   add_custom_command(

@@ -3,6 +3,13 @@ include(GoogleTest)
 
 # Tests spend their time in the product, and compile in half the time unoptimized.
 add_compile_options(-O0)
+# Every test program is linked again after an edit, and gold does that in a fraction of the time.
+include(CheckLinkerFlag)
+check_linker_flag(CXX -fuse-ld=gold EMBERPS_HAS_GOLD)
+add_link_options($<$<BOOL:${EMBERPS_HAS_GOLD}>:-fuse-ld=gold>)
+# CMake would give libraries -fPIC and programs -fPIE, and one precompiled header cannot serve both.
+set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
+emberps_precompile(emberps_test_headers ${PROJECT_SOURCE_DIR}/cmake/precompiled_for_tests.h GTest::gmock)
 
 # One test program of every .cc file in the current folder, linked with the other arguments.
 function(emberps_tests target)
@@ -10,6 +17,7 @@ function(emberps_tests target)
   add_executable(${target} ${sources})
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_bin)
   emberps_expose_headers(${target})
+  emberps_use_precompiled(${target})
   target_link_libraries(${target} PRIVATE emberps_test_support GTest::gmock_main ${ARGN})
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 endfunction()

@@ -2,6 +2,7 @@ add_library(emberps_faults_preload MODULE preload.cc)
 
 add_library(emberps_faults STATIC faulty_disk.cc)
 emberps_expose_headers(emberps_faults)
+emberps_use_precompiled(emberps_faults)
 target_link_libraries(emberps_faults PUBLIC emberps_test_support)
 target_compile_definitions(emberps_faults PRIVATE EMBERPS_FAULTS_PRELOAD="$<TARGET_FILE:emberps_faults_preload>")
 add_dependencies(emberps_faults emberps_faults_preload)
