@@ -13,7 +13,7 @@ namespace {
 constexpr Milliseconds kMinute(60'000);
 
 TEST(CallsTest, RetriesThroughAnOutageAndSilenceWithoutPrinting) {
-  const ScriptedServer server({{grpc::UNAVAILABLE}, {}, {grpc::UNAVAILABLE}, {grpc::OK}});
+  const ScriptedServer server{{grpc::UNAVAILABLE}, {}, {grpc::UNAVAILABLE}, {grpc::OK}};
   RpcClient client = PlainClient({server.address()});
   testing::internal::CaptureStderr();
   EXPECT_OK(CallOne(client, 0, kFollow, {}, {.deadline = kMinute, .try_timeout = 2 * RetrySchedule::kLongOutage}));
@@ -22,8 +22,8 @@ TEST(CallsTest, RetriesThroughAnOutageAndSilenceWithoutPrinting) {
 }
 
 TEST(CallsTest, MovesToTheNextReplicaAndStaysThere) {
-  const ScriptedServer down({{grpc::UNAVAILABLE}});
-  const ScriptedServer up({{grpc::OK}});
+  const ScriptedServer down{{grpc::UNAVAILABLE}};
+  const ScriptedServer up{{grpc::OK}};
   RpcClient client = PlainClient({down.address() + "|" + up.address()});
   for (int i = 0; i < 2; ++i) EXPECT_OK(CallOne(client, 0, kStatus, {}, {.deadline = kMinute}));
   EXPECT_EQ(down.calls(), 1);
@@ -31,16 +31,16 @@ TEST(CallsTest, MovesToTheNextReplicaAndStaysThere) {
 }
 
 TEST(CallsTest, ARefusalLeavesTheClientUsable) {
-  const ScriptedServer server({{grpc::DATA_LOSS}, {grpc::OK}});
+  const ScriptedServer server{{grpc::DATA_LOSS}, {grpc::OK}};
   RpcClient client = PlainClient({server.address()});
   EXPECT_ERROR(CallOne(client, 0, kFollow, {}, {.deadline = kMinute, .retries = 3}), kDataLoss, "scripted");
   EXPECT_OK(CallOne(client, 0, kFollow, {}, {.deadline = kMinute}));
 }
 
 TEST(CallsTest, TryEachTriesOnceAndKeepsEachFailure) {
-  const ScriptedServer down({{grpc::UNAVAILABLE}});
-  const ScriptedServer up({{grpc::OK}});
-  const ScriptedServer closed({{grpc::PERMISSION_DENIED}});
+  const ScriptedServer down{{grpc::UNAVAILABLE}};
+  const ScriptedServer up{{grpc::OK}};
+  const ScriptedServer closed{{grpc::PERMISSION_DENIED}};
   RpcClient client = PlainClient({down.address(), up.address(), closed.address()});
   const auto results = TryEach(client, client.Servers(), kStatus, {}, kMinute);
   ASSERT_EQ(results.size(), 3);
@@ -52,7 +52,7 @@ TEST(CallsTest, TryEachTriesOnceAndKeepsEachFailure) {
 
 TEST(CallsTest, AStopEndsAWaitForAnAnswerOrForARetry) {
   for (const ScriptedServer::Answer& answer : {ScriptedServer::Answer{}, ScriptedServer::Answer{grpc::UNAVAILABLE}}) {
-    const ScriptedServer server({answer});
+    const ScriptedServer server{answer};
     RpcClient client = PlainClient({server.address()});
     std::jthread caller([&](const std::stop_token& stop) {
       EXPECT_ERROR(CallOne(client, 0, kFollow, {}, {.deadline = kMinute}, stop), kCancelled, "stopped");

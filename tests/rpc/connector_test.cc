@@ -15,7 +15,7 @@ namespace {
 constexpr Milliseconds kTimeout(60'000);
 
 absl::Status OutcomeOf(const ScriptedServer::Answer& answer) {
-  const ScriptedServer server({answer});
+  const ScriptedServer server{answer};
   RpcClient client = PlainClient({server.address()});
   return TryOne(client, 0, kStatus, {}, kTimeout).status();
 }

@@ -34,7 +34,7 @@ class ScriptedCall final : public grpc::ServerGenericBidiReactor {
 
 }  // namespace
 
-ScriptedServer::ScriptedServer(std::vector<Answer> answers) : answers_(std::move(answers)) {
+ScriptedServer::ScriptedServer(std::initializer_list<Answer> answers) : answers_(answers) {
   int port = 0;
   grpc::ServerBuilder builder;
   builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port);

@@ -4,6 +4,7 @@
 #include <grpcpp/server.h>
 
 #include <atomic>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -24,7 +25,7 @@ class ScriptedServer final : private grpc::CallbackGenericService {
   };
 
   // Gives these answers to calls of any method, in turn, and then repeats the last. A failure's message is "scripted".
-  explicit ScriptedServer(std::vector<Answer> answers);
+  ScriptedServer(std::initializer_list<Answer> answers);
   ~ScriptedServer() override;
 
   const std::string& address() const { return address_; }
