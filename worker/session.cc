@@ -6,8 +6,8 @@
 
 #include "common/limits.h"
 #include "config/addresses.h"
+#include "rpc/calls.h"
 #include "worker/notice.h"
-#include "worker/rpc/calls.h"
 #include "worker/tables/catalog_calls.h"
 
 namespace emberps {
@@ -27,11 +27,14 @@ absl::Status ClaimGrpcForThisProcess() {
 
 // A program that connects many times still hears each warning once.
 void WarnOnce(const std::vector<std::string>& warnings) {
-  static std::mutex mutex;
-  static std::set<std::string> given;
-  const std::lock_guard lock(mutex);
+  struct Warned {
+    Mutex mutex;
+    std::set<std::string> texts ABSL_GUARDED_BY(mutex);
+  };
+  static Warned warned;
+  const MutexLock lock(warned.mutex);
   for (const std::string& warning : warnings) {
-    if (given.insert(warning).second) Notice("warning: ", warning);
+    if (warned.texts.insert(warning).second) Notice("warning: ", warning);
   }
 }
 
@@ -89,35 +92,35 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Connect(const Options& options
 absl::Status Session::JoinJob() {
   job_ = std::make_unique<JobClient>(cluster_, settings_, placement_);
   EMBER_RETURN_IF_ERROR(job_->Join());
-  EMBER_RETURN_IF_ERROR(cluster_.Announce(std::nullopt, cluster_.patience()));
+  EMBER_RETURN_IF_ERROR(cluster_.Announce(std::nullopt, cluster_.retry_policy()));
   if (settings_.allow_data_loss != 0) cluster_.AllowDataLoss([this](size_t server) { return Repair(server); });
   communicator_ = MakeCommunicator({settings_, cluster_, *job_});
   return absl::OkStatus();
 }
 
 absl::Status Session::Repair(size_t server) {
-  Patience patience = cluster_.patience();
-  patience.repairing = true;
-  EMBER_RETURN_IF_ERROR(cluster_.Announce(server, patience));
-  EMBER_RETURN_IF_ERROR(job_->Rejoin(server, patience));
+  RetryPolicy policy = cluster_.retry_policy();
+  policy.repairing = true;
+  EMBER_RETURN_IF_ERROR(cluster_.Announce(server, policy));
+  EMBER_RETURN_IF_ERROR(job_->Rejoin(server, policy));
   for (const std::shared_ptr<RemoteTable>& table : tables()) {
     v1::WriteRequest request;
     *request.mutable_create_table()->mutable_spec() = table->spec;
     request.mutable_create_table()->set_id(table->id);
     request.mutable_create_table()->set_owner(job_->owner());
-    EMBER_RETURN_IF_ERROR(DropOn(cluster_, server, table->name(), patience, /*spared_id=*/table->id).status());
-    EMBER_ASSIGN_OR_RETURN(const v1::WriteReply reply, CallOne(cluster_, server, kWrite, request, patience));
+    EMBER_RETURN_IF_ERROR(DropOn(cluster_, server, table->name(), policy, /*spared_id=*/table->id).status());
+    EMBER_ASSIGN_OR_RETURN(const v1::WriteReply reply, CallOne(cluster_, server, kWrite, request, policy));
     if (reply.table().lr() != table->lr) {
-      EMBER_RETURN_IF_ERROR(SetLearningRate(cluster_, table->Ref(), table->lr, patience, server));
+      EMBER_RETURN_IF_ERROR(SetLearningRate(cluster_, table->Ref(), table->lr, policy, server));
     }
     // Sparse rows start again from their initializer, but a dense table of zeros would ruin the model.
     if (!table->copied) continue;
     if (reply.table().rows() == 0) {
       std::vector<float> values(table->dense_size);
       EMBER_RETURN_IF_ERROR(communicator_->PullDense(*table, values));
-      EMBER_RETURN_IF_ERROR(AssignDense(cluster_, *table, values, patience, server));
+      EMBER_RETURN_IF_ERROR(AssignDense(cluster_, *table, values, policy, server));
     }
-    if (server == 0) EMBER_RETURN_IF_ERROR(MarkFilled(cluster_, table->Ref(), patience));
+    if (server == 0) EMBER_RETURN_IF_ERROR(MarkFilled(cluster_, table->Ref(), policy));
   }
   return absl::OkStatus();
 }
@@ -151,14 +154,14 @@ absl::Status Session::Lookup(std::span<const SparseLookup> lookups, const Lookup
   }
   if (options.timeout && options.timeout->count() <= 0) return absl::InvalidArgumentError("a timeout must be positive");
   constexpr std::chrono::hours kLongest(24 * 365);
-  return ReadRows(
-      cluster_, checked, options.initial_values ? v1::ReadRequest::INITIAL_VALUE : v1::ReadRequest::ZEROS,
-      options.timeout ? Patience{.deadline = std::min<Milliseconds>(*options.timeout, kLongest)} : cluster_.patience());
+  return ReadRows(cluster_, checked, options.initial_values ? v1::ReadRequest::INITIAL_VALUE : v1::ReadRequest::ZEROS,
+                  options.timeout ? RetryPolicy{.deadline = std::min<Milliseconds>(*options.timeout, kLongest)}
+                                  : cluster_.retry_policy());
 }
 
 std::shared_ptr<RemoteTable> Session::Register(const v1::TableInfo& info, const Grouping& grouping) {
   if (const auto known = Registered(info.spec().name()); known && known->id != info.id()) Unregister(known->name());
-  const std::lock_guard lock(tables_mutex_);
+  const MutexLock lock(tables_mutex_);
   std::shared_ptr<RemoteTable>& table = tables_[info.spec().name()];
   // GEO's differences between copies would drown in the rounding.
   const bool exact = settings_.mode == Mode::kGeo && !read_only();
@@ -169,22 +172,22 @@ std::shared_ptr<RemoteTable> Session::Register(const v1::TableInfo& info, const 
 }
 
 std::shared_ptr<RemoteTable> Session::Registered(const std::string& name) {
-  const std::lock_guard lock(tables_mutex_);
+  const MutexLock lock(tables_mutex_);
   const auto found = tables_.find(name);
   return found == tables_.end() ? nullptr : found->second;
 }
 
 void Session::Unregister(const std::string& name) {
-  std::unique_lock lock(tables_mutex_);
+  MutexLock lock(tables_mutex_);
   const auto node = tables_.extract(name);
-  lock.unlock();
+  lock.Unlock();
   if (node.empty()) return;
   node.mapped()->dropped = true;
   if (communicator_) communicator_->Forget(*node.mapped());
 }
 
 std::vector<std::shared_ptr<RemoteTable>> Session::tables() {
-  const std::lock_guard lock(tables_mutex_);
+  const MutexLock lock(tables_mutex_);
   std::vector<std::shared_ptr<RemoteTable>> all;
   all.reserve(tables_.size());
   for (const auto& [name, table] : tables_) all.push_back(table);
@@ -203,7 +206,7 @@ absl::StatusOr<std::vector<double>> Session::Gather(std::span<const double> valu
   }
   EMBER_RETURN_IF_ERROR(Drain());
   const absl::StatusOr<v1::BarrierResult> result = job_->Gather(values);
-  EMBER_RETURN_IF_ERROR(health_.Note(result.status()));
+  EMBER_RETURN_IF_ERROR(health_.Update(result.status()));
   EMBER_RETURN_IF_ERROR(communicator_->Refresh());
   if (!result->error().empty()) return absl::InvalidArgumentError(result->error());
   return std::vector<double>(result->sums().begin(), result->sums().end());
@@ -211,7 +214,7 @@ absl::StatusOr<std::vector<double>> Session::Gather(std::span<const double> valu
 
 absl::Status Session::Close() {
   if (forked()) return ForkError();
-  const std::lock_guard lock(close_mutex_);
+  const MutexLock lock(close_mutex_);
   if (closed_) return *closed_;
   absl::Status status = health_.status();
   if (!read_only()) {
@@ -220,19 +223,19 @@ absl::Status Session::Close() {
     if (status.ok()) status = job_->Leave();
     if (status.ok()) status = cluster_.Depart();
   }
-  health_.Note(absl::FailedPreconditionError("the worker is closed")).IgnoreError();
+  health_.Update(absl::FailedPreconditionError("the worker is closed")).IgnoreError();
   if (job_) job_->StopHeartbeats();
   return *(closed_ = status);
 }
 
 bool Session::closed() {
-  const std::lock_guard lock(close_mutex_);
+  const MutexLock lock(close_mutex_);
   return closed_.has_value();
 }
 
 void Session::Abandon() {
   if (forked()) return;
-  health_.Note(absl::CancelledError("the worker has been abandoned")).IgnoreError();
+  health_.Update(absl::CancelledError("the worker has been abandoned")).IgnoreError();
   Close().IgnoreError();
 }
 

@@ -14,9 +14,9 @@ namespace {
 absl::Status Reattach(Session& session) {
   EMBER_RETURN_IF_ERROR(session.cluster().Reach());
   for (const std::shared_ptr<RemoteTable>& table : session.tables()) {
-    const absl::StatusOr<v1::TableInfo> info = FindTable(session.cluster(), table->name());
-    if (!info.ok() && !absl::IsNotFound(info.status())) return info.status();
-    if (!info.ok() || !CheckSameDefinition(info->spec(), table->spec).ok()) {
+    EMBER_ASSIGN_OR_RETURN(const std::optional<v1::TableInfo> info,
+                           FindTableIfExists(session.cluster(), table->name()));
+    if (!info || !CheckSameDefinition(info->spec(), table->spec).ok()) {
       session.Unregister(table->name());
       continue;
     }
@@ -50,11 +50,11 @@ absl::StatusOr<std::string> Worker::Restore(const std::string& name) {
     restore.set_owner(session_->job().owner());
     return RestoreCheckpoint(session_->cluster(), name, restore, on_progress).status();
   });
-  const absl::Status reattached = session_->cluster().health().Note(Reattach(*session_));
+  const absl::Status reattached = session_->cluster().health().Update(Reattach(*session_));
   EMBER_RETURN_IF_ERROR(restored);
   EMBER_RETURN_IF_ERROR(reattached);
   EMBER_ASSIGN_OR_RETURN(std::string extra, ReadExtra(name));
-  // So that no worker trains, or overwrites the checkpoint, before all have read.
+  // The barrier keeps any worker from training, or overwriting the checkpoint, before all have read it.
   EMBER_RETURN_IF_ERROR(Barrier());
   return extra;
 }

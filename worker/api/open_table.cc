@@ -64,7 +64,7 @@ absl::StatusOr<v1::TableInfo> CreateOrResume(Session& session, const v1::TableSp
   EMBER_RETURN_IF_ERROR(session.CheckWritable());
   if (const std::shared_ptr<RemoteTable> open = session.Registered(spec.name());
       open && if_exists == IfExists::kReset && open->owner != session.job().owner()) {
-    // It is about to be replaced, so nothing in the background may still ask for it.
+    // The table is about to be replaced, so nothing in the background may still ask for it.
     EMBER_RETURN_IF_ERROR(session.Drain());
     session.Unregister(spec.name());
   }
@@ -86,8 +86,8 @@ absl::StatusOr<std::shared_ptr<RemoteTable>> FinishDense(Session& session, const
   const int root = grouping.RootOf(grouping.GroupOf(rank));
   if (!info.filled() && rank == root && !session.read_only()) {
     // A table declared in a server's config and opened by name alone keeps its initializer's values.
-    if (!initial.empty()) EMBER_RETURN_IF_ERROR(AssignDense(cluster, *table, initial, cluster.patience()));
-    EMBER_RETURN_IF_ERROR(MarkFilled(cluster, table->Ref(), cluster.patience()));
+    if (!initial.empty()) EMBER_RETURN_IF_ERROR(AssignDense(cluster, *table, initial, cluster.retry_policy()));
+    EMBER_RETURN_IF_ERROR(MarkFilled(cluster, table->Ref(), cluster.retry_policy()));
   } else if (!info.filled()) {
     const CommunicatorSettings& settings = session.settings();
     EMBER_RETURN_IF_ERROR(

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <set>
 
+#include "common/mutex.h"
 #include "worker/communicator/batch.h"
 #include "worker/health.h"
 
@@ -16,7 +15,7 @@ class MergeQueue {
  public:
   struct Options {
     size_t capacity;
-    size_t most_merged;
+    size_t max_merged;
     // A partial merge goes out after this long without a new batch.
     Milliseconds idle_time;
   };
@@ -33,9 +32,9 @@ class MergeQueue {
   // After CANCELLED the batch is queued all the same, or else the worker has ended.
   absl::Status Put(Batch batch);
 
-  // Blocks until there is a merge to send. Nothing once the queue is closed.
+  // Blocks until there is a merge to send. Returns nothing once the queue is closed.
   std::optional<Merged> Take();
-  // The merge has been applied, or the worker has ended.
+  // Reports that the merge has been applied, or the worker has ended.
   void Done(const Merged& merged);
 
   // Sends partial merges at once, and returns when every batch put so far is done.
@@ -43,27 +42,27 @@ class MergeQueue {
 
   void Close();
 
-  // Batches that no sender has taken yet.
+  // The number of batches that no sender has taken yet.
   size_t depth();
 
  private:
   const Options options_;
   Health& health_;
 
-  // Held by the sender that is merging, so that each merge is as full as it can be. Taken before `mutex_`.
-  std::mutex merge_mutex_;
-  std::mutex mutex_;
-  std::condition_variable merger_wake_;
-  std::condition_variable room_;
-  std::condition_variable done_;
-  std::deque<Batch> waiting_;
+  // Held by the sender that is merging, so that each merge is as full as it can be.
+  Mutex merge_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  Mutex mutex_;
+  CondVar merger_wake_;
+  CondVar room_;
+  CondVar done_;
+  std::deque<Batch> waiting_ ABSL_GUARDED_BY(mutex_);
   // Batches are numbered from 0.
-  uint64_t put_ = 0;
-  uint64_t taken_ = 0;
-  uint64_t drain_before_ = 0;
+  uint64_t put_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t taken_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t drain_before_ ABSL_GUARDED_BY(mutex_) = 0;
   // The first numbers of the merges being built or sent.
-  std::set<uint64_t> unfinished_;
-  bool closed_ = false;
+  std::set<uint64_t> unfinished_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace emberps

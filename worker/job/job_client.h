@@ -1,12 +1,12 @@
 #pragma once
 
-#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/background_task.h"
+#include "common/mutex.h"
 #include "config/job_placement.h"
 #include "emberps_v1/job.pb.h"
 #include "worker/tables/routing.h"
@@ -22,10 +22,10 @@ class JobClient {
   // Joins, and keeps the lease from then on. If it takes over from a worker that died between two servers, it brings
   // those that lag up to the others.
   absl::Status Join();
-  // For a server that has lost its record of this worker.
-  absl::Status Rejoin(size_t server, const Patience& patience);
+  // Joins again on a server that has lost its record of this worker.
+  absl::Status Rejoin(size_t server, const RetryPolicy& policy);
 
-  // Marks the tables that this job makes.
+  // The id that marks the tables that this job makes.
   uint64_t owner() const { return join_.owner(); }
   // Whether an earlier process held this rank.
   bool restarted() const { return restarted_; }
@@ -40,22 +40,25 @@ class JobClient {
   void StopHeartbeats();
 
  private:
-  absl::Status CatchUp(const std::vector<v1::JoinReply>& replies);
-  absl::Status Share(std::vector<size_t> servers, std::span<const TableRows> share, bool sits_out);
-  absl::StatusOr<v1::GatherReply> GatherAt(std::vector<size_t> servers, std::span<const double> values);
+  absl::Status CatchUp(const std::vector<v1::JoinReply>& replies) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Share(std::vector<size_t> servers, std::span<const TableRows> share, bool sits_out)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<v1::GatherReply> GatherAt(std::vector<size_t> servers, std::span<const double> values)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Cluster& cluster_;
   const Milliseconds straggler_timeout_;
   const size_t send_window_;
-  // Those that keep the job: all in sync mode, and otherwise shard 0.
+  // The servers that keep the job: all in sync mode, and otherwise shard 0.
   const std::vector<size_t> servers_;
-  // Complete after Join.
+  // Join completes this request, and nothing changes it afterwards.
   v1::JoinRequest join_;
   bool restarted_ = false;
 
-  std::mutex mutex_;
-  uint64_t step_ = 0;
-  uint64_t round_ = 0;
+  // Held through a step or a barrier.
+  Mutex mutex_;
+  uint64_t step_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t round_ ABSL_GUARDED_BY(mutex_) = 0;
 
   std::optional<BackgroundTask> heartbeats_;
 };
