@@ -18,11 +18,14 @@ find_library(CIVETWEB_LIBRARY civetweb)
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS ${CMAKE_SYSTEM_PREFIX_PATH} PATH_SUFFIXES share/grpc-proto)
 pkg_check_modules(crypto QUIET IMPORTED_TARGET libcrypto)
 pkg_check_modules(prometheus QUIET IMPORTED_TARGET prometheus-cpp-core)
-pkg_check_modules(grpc QUIET IMPORTED_TARGET grpc++)
 pkg_check_modules(glog QUIET IMPORTED_TARGET libglog)
 pkg_check_modules(hwy QUIET IMPORTED_TARGET libhwy)
 pkg_check_modules(rocksdb QUIET IMPORTED_TARGET rocksdb)
 pkg_check_modules(xxhash QUIET IMPORTED_TARGET libxxhash)
+# pkgconf 1.8 walks every path through Abseil's packages, for a second a query. Six levels reach them all.
+set(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH} 6)
+pkg_check_modules(grpc QUIET IMPORTED_TARGET grpc++)
+unset(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH})
 
 set(missing "")
 foreach(found PkgConfig_FOUND absl_FOUND Protobuf_FOUND Protobuf_PROTOC_EXECUTABLE ZLIB_FOUND Eigen3_FOUND

@@ -47,6 +47,8 @@ function(emberps_generated target)
   if(Protobuf_VERSION VERSION_GREATER_EQUAL 3.22)
     set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
   endif()
+  # It is not ours to lint.
+  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   # It only moves a few large strings, and compiles much faster this way.
   target_compile_options(${target} PRIVATE -O1 -w
     $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=address,undefined,fuzzer-no-link>)

@@ -26,6 +26,8 @@ if(PROJECT_IS_TOP_LEVEL)
     # Without this sloppiness, ccache stores nothing that uses a precompiled header.
     set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
       CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
+    # Clang would refuse a header from the cache for the age of its sources.
+    add_compile_options("$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
   endif()
 endif()
 

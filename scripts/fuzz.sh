@@ -14,7 +14,7 @@ limit=-max_total_time=$seconds
 ((10#$seconds > 0)) || limit=-runs=0
 names=("${@:2}")
 ((${#names[@]} > 0)) || mapfile -t names < <(basename --suffix=_fuzzer.cc tests/fuzz/*_fuzzer.cc)
-scripts/unity_tree.sh address "${names[@]/%/_fuzzer}"
+scripts/check_tree.sh address "${names[@]/%/_fuzzer}"
 
 # Most inputs become files, which the product syncs.
 TMPDIR=$(mktemp --directory --tmpdir=/dev/shm)

@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
 # Usage: lint.sh [FILE...]
-# Checks those files, or the whole project, and reports every finding before it fails. Named files need build/,
-# and the whole project build-lint/.
+# Checks those files, or the whole project, and reports every finding before it fails.
 set -euo pipefail
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 
 if (($# > 0)); then
-  tree=build
+  tree=build-lint-files
   listing=$(realpath --canonicalize-existing --relative-to="$root" -- "$@")
 else
   tree=build-lint
@@ -28,6 +27,11 @@ while read -r file; do
     *.sh | dev | .ci/run | */postinst | */prerm) scripts+=("$file") ;;
   esac
 done < <(sort <<<"$listing")
+
+# clang-tidy needs the compiler's command for every file, and the generated headers, but none of them compiled.
+if ((${#compiled[@]} > 0)); then
+  scripts/check_tree.sh "${tree#build-}" cmake_object_order_depends_target_emberps_{,standard_}proto
+fi
 
 # A unity file stands for the sources that it includes. The longest go first, so that no core is left idle at the end.
 if [[ $tree == build-lint ]]; then

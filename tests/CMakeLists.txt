@@ -11,7 +11,8 @@ add_link_options($<$<BOOL:${EMBERPS_HAS_GOLD}>:-fuse-ld=gold>)
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 emberps_precompile(emberps_test_headers ${PROJECT_SOURCE_DIR}/cmake/precompiled_for_tests.h GTest::gmock)
 
-# One test program of every .cc file in the current folder, linked with the other arguments.
+# One test program of every .cc file in the current folder, linked with the other arguments. Its name is the label of
+# its tests.
 function(emberps_tests target)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_executable(${target} ${sources})
@@ -19,7 +20,7 @@ function(emberps_tests target)
   emberps_expose_headers(${target})
   emberps_use_precompiled(${target})
   target_link_libraries(${target} PRIVATE emberps_test_support GTest::gmock_main ${ARGN})
-  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS ${target})
 endfunction()
 
 foreach(folder support faults common config server service worker worker/communicator worker/serving
