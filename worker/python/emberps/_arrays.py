@@ -8,13 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from emberps import _native
 from emberps._errors import InvalidArgumentError
-
-Ids = NDArray[np.int64]
-Floats = NDArray[np.float32]
-Mask = NDArray[np.bool_]
-# Occurrences, shows and clicks.
-Counts = tuple[Floats | None, ...]
-Path = str | bytes | os.PathLike[str]
+from emberps._types import Floats, Ids, Path
 
 
 def hash_strings(strings: ArrayLike) -> Ids:

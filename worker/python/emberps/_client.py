@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emberps import _native
-from emberps._arrays import Floats, Mask, Path, as_floats, as_numbers, as_path
+from emberps._arrays import as_floats, as_numbers, as_path
 from emberps._errors import Error, InvalidArgumentError, NotFoundError
 from emberps._lookup import Slot
 from emberps._specs import (
@@ -31,6 +31,7 @@ from emberps._specs import (
 )
 from emberps._tables import DenseTable, SparseTable, as_slot
 from emberps._trainer import Handles, Trainer
+from emberps._types import Floats, Mask, Path
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from emberps import _native
-from emberps._arrays import Floats, Ids, Mask, as_floats, as_ids, as_numbers
+from emberps._arrays import as_floats, as_ids, as_numbers
 from emberps._errors import InvalidArgumentError
+from emberps._specs import Pooling
+from emberps._types import Floats, Ids, Mask
 
 if TYPE_CHECKING:
     from emberps._tables import SparseTable
-
-Pooling = Literal["sum", "mean"]
 
 
 @dataclass(frozen=True, eq=False)

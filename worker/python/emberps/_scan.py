@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberps import _native
-from emberps._arrays import Floats, Ids
+from emberps._types import Floats, Ids
 
 
 @dataclass(frozen=True, eq=False)

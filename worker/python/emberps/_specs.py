@@ -110,6 +110,7 @@ InitializerSpec = Zeros | Uniform | Normal
 IfExists = Literal["resume", "reset", "error"]
 Sharing = Literal["all", "consecutive", "orthogonal"]
 ServingType = Literal["fp32", "fp16", "bf16", "int8"]
+Pooling = Literal["sum", "mean"]
 FileFormat = Literal["text", "safetensors"]
 Seconds = float | timedelta
 # Takes the stage, the rows done in it, and about how many there are.

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from emberps import _native
-from emberps._arrays import Counts, Floats, Ids, Mask, Path, as_floats, as_ids, as_path, for_each_id
+from emberps._arrays import as_floats, as_ids, as_path, for_each_id
 from emberps._errors import InvalidArgumentError
-from emberps._lookup import Pooling, Slot
+from emberps._lookup import Slot
 from emberps._scan import RowBatch, batches_of
-from emberps._specs import FileFormat, Progress, Seconds
+from emberps._specs import FileFormat, Pooling, Progress, Seconds
+from emberps._types import Counts, Floats, Ids, Mask, Path
 
 if TYPE_CHECKING:
     from emberps._client import Client

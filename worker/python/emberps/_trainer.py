@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from emberps import _native
-from emberps._arrays import Floats
 from emberps._errors import FailedPreconditionError, InvalidArgumentError
 from emberps._tables import DenseTable, SparseTable, as_read
+from emberps._types import Floats
 
 
 class Trainer:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from emberps._arrays import Floats, Ids
+from emberps._types import Floats, Ids
 
 
 class PendingGradients:

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from emberps._arrays import Floats, Ids, as_ids, for_each_id
+from emberps._arrays import as_ids, for_each_id
 from emberps._client import Client
 from emberps._errors import InvalidArgumentError, NotFoundError
-from emberps._lookup import Pooling, Slot
-from emberps._specs import IfExists, InitializerSpec, OptimizerSpec, TableOptions, any_option
+from emberps._lookup import Slot
+from emberps._specs import IfExists, InitializerSpec, OptimizerSpec, Pooling, TableOptions, any_option
 from emberps._tables import SparseTable
+from emberps._types import Floats, Ids
 from emberps.torch._gradients import PendingGradients
 from emberps.torch._prefetch import Prefetched
 from emberps.torch._replica import Replica

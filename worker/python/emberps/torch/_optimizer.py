@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from emberps._arrays import Floats, Ids
 from emberps._client import Client
 from emberps._errors import FailedPreconditionError, InvalidArgumentError
 from emberps._specs import IfExists, OptimizerSpec
 from emberps._tables import DenseTable, SparseTable, Table
+from emberps._types import Floats, Ids
 from emberps.torch._modules import dense_parameters, table_modules
 from emberps.torch._replica import DenseParameter, Replica, to_numpy
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emberps._arrays import Floats, Ids
+from emberps._types import Floats, Ids
 
 _MOST_BATCHES = 16
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from emberps._arrays import Floats
 from emberps._client import Client
 from emberps._errors import InvalidArgumentError, NotFoundError
 from emberps._specs import IfExists, OptimizerSpec
 from emberps._tables import DenseTable
+from emberps._types import Floats
 
 if TYPE_CHECKING:
     from emberps.torch._optimizer import Optimizer

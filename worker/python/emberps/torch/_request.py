@@ -12,9 +12,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from emberps._arrays import Floats, Ids, as_ids
+from emberps._arrays import as_ids
 from emberps._errors import InvalidArgumentError
 from emberps._lookup import Slot
+from emberps._types import Floats, Ids
 
 if TYPE_CHECKING:
     from emberps.torch._modules import TableModule

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from emberps._arrays import Floats, Ids
 from emberps._client import Client, open_clients
 from emberps._errors import InvalidArgumentError, NotFoundError
+from emberps._types import Floats, Ids
 from emberps.torch._modules import dense_parameters, table_modules
 from emberps.torch._replica import Replica, fill, to_numpy
 
