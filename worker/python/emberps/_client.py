@@ -16,8 +16,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from emberps import _native
 from emberps._arrays import as_floats, as_numbers, as_path
+from emberps._connection import Connection
 from emberps._errors import Error, InvalidArgumentError, NotFoundError
-from emberps._lookup import Slot
+from emberps._lookup import Slot, as_slot
 from emberps._specs import (
     FileFormat,
     IfExists,
@@ -29,8 +30,8 @@ from emberps._specs import (
     TableOptions,
     any_option,
 )
-from emberps._tables import DenseTable, SparseTable, as_slot
-from emberps._trainer import Handles, Trainer
+from emberps._tables import DenseTable, SparseTable, pull_rows
+from emberps._trainer import Trainer
 from emberps._types import Floats, Mask, Path
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ class Client:
         self._worker = worker
         self._servers = servers
         self._owner = os.getpid()
-        self._handles = Handles(worker)
+        self._connection = Connection(worker)
         self._replica: Replica | None = None
         self._finalizer = weakref.finalize(self, _end_unclosed, worker, self._owner)
         self.rank: int = worker.rank()
@@ -138,10 +139,11 @@ class Client:
         `min_weight`, `max_weight`, `keep_counts`, `admission` and `expire_after`.
         """
         if dim is not None:
-            return SparseTable(self, self._worker.open_sparse(name, dim, optimizer, initializer, if_exists, options))
+            native = self._worker.open_sparse(name, dim, optimizer, initializer, if_exists, options)
+            return SparseTable(self._connection, native, owner=self)
         if (optimizer, initializer, if_exists) != (None, None, "resume") or any_option(options):
             raise InvalidArgumentError(f"table {name!r}: a definition needs dim")
-        return SparseTable(self, self._worker.find_sparse(name))
+        return SparseTable(self._connection, self._worker.find_sparse(name), owner=self)
 
     def dense_table(
         self,
@@ -161,10 +163,10 @@ class Client:
         definition = (optimizer, if_exists, root_rank, sharing, group_size)
         if initial_values is not None:
             values = as_floats(initial_values, f"initial values for table {name!r}")
-            return DenseTable(self, self._worker.open_dense(name, values, *definition))
+            return DenseTable(self._connection, self._worker.open_dense(name, values, *definition), owner=self)
         if definition != (None, "resume", 0, "all", 0):
             raise InvalidArgumentError(f"table {name!r}: a definition needs initial values")
-        return DenseTable(self, self._worker.find_dense(name))
+        return DenseTable(self._connection, self._worker.find_dense(name), owner=self)
 
     def drop(self, name: str) -> None:
         """Flushes, then deletes the table and its rows. Handles to it fail from then on."""
@@ -172,8 +174,8 @@ class Client:
 
     def pull(self, reads: Iterable[tuple[SparseTable, ArrayLike]]) -> list[Floats]:
         """`SparseTable.pull` for several pairs of a table and its ids, in one round trip."""
-        with self._handles.for_pull() as trainer:
-            return trainer._pull_many(reads)
+        with self._connection.for_pull() as trainer:
+            return pull_rows(trainer, reads)
 
     @overload
     def lookup(
@@ -204,12 +206,13 @@ class Client:
 
     def step(self) -> None:
         """Hands over what has been pushed since the last step, even nothing. What it waits for depends on the mode."""
-        with self._handles.for_push(last=True) as trainer:
+        with self._connection.for_push(ends_step=True) as trainer:
             trainer.step()
 
     def trainers(self, count: int | None = None) -> list[Trainer]:
         """Handles for `count` training threads, by default CPU_NUM. Take new ones for each epoch."""
-        return self._handles.create(count)
+        handles = self._connection.open_handles(count)
+        return [Trainer(self._connection, handle, index) for index, handle in enumerate(handles)]
 
     def flush(self) -> None:
         """Returns when everything that this worker has stepped is applied, and its dense copies are fresh."""

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, overload
+from collections.abc import Iterable, Iterator
+from typing import Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from emberps import _native
 from emberps._arrays import as_floats, as_ids, as_path, for_each_id
+from emberps._connection import Connection
 from emberps._errors import InvalidArgumentError
-from emberps._lookup import Slot
+from emberps._native_slot import prepare_slot
 from emberps._scan import RowBatch, batches_of
 from emberps._specs import FileFormat, Pooling, Progress, Seconds
 from emberps._types import Counts, Floats, Ids, Mask, Path
-
-if TYPE_CHECKING:
-    from emberps._client import Client
 
 
 class Table:
     """What sparse and dense tables share."""
 
-    def __init__(self, client: Client, native: _native.Table) -> None:
-        self._client = client
+    def __init__(self, connection: Connection, native: _native.Table, owner: object) -> None:
+        # The connection ends when its owner is collected, so a table keeps the owner alive. It is the first attribute
+        # so that pickling a table fails with the owner's explanation.
+        self._owner = owner
+        self._connection = connection
         self._table = native
         self.name: str = native.name()
 
@@ -43,14 +44,15 @@ class SparseTable(Table):
 
     _table: _native.SparseTable
 
-    def __init__(self, client: Client, native: _native.SparseTable) -> None:
-        super().__init__(client, native)
+    def __init__(self, connection: Connection, native: _native.SparseTable, owner: object) -> None:
+        super().__init__(connection, native, owner)
         self.dim: int = native.dim()
         self._uses_counts = native.uses_counts()
 
     def pull(self, ids: ArrayLike) -> Floats:
         """Reads rows for training: an id that is not stored gives its initializer's value."""
-        return self._client.pull([(self, ids)])[0]
+        with self._connection.for_pull() as trainer:
+            return pull_rows(trainer, [(self, ids)])[0]
 
     def push(
         self,
@@ -66,8 +68,8 @@ class SparseTable(Table):
         The counts matter to a table that averages, admits or keeps counts. Each has the shape of the ids, or only their
         first axes. By default an id is one occurrence, with a show for each and no click.
         """
-        with self._client._handles.for_push() as trainer:
-            trainer.push(self, ids, gradients, occurrences=occurrences, shows=shows, clicks=clicks)
+        with self._connection.for_push() as trainer:
+            self._push(trainer, ids, gradients, occurrences=occurrences, shows=shows, clicks=clicks)
 
     @overload
     def lookup(
@@ -108,10 +110,18 @@ class SparseTable(Table):
         return_found: bool = False,
     ) -> Floats | tuple[Floats, Mask]:
         """Reads what the servers hold, for inference. `Slot` and `ps.lookup` explain the keywords."""
-        slot = Slot(self, ids, pooling=pooling, offsets=offsets, weights=weights, padding_id=padding_id)
-        if return_found:
-            return self._client.lookup([slot], timeout, initial_values=initial_values, return_found=True)[0]
-        return self._client.lookup([slot], timeout, initial_values=initial_values)[0]
+        slot = prepare_slot(
+            self._table,
+            self.dim,
+            ids,
+            pooling=pooling,
+            offsets=offsets,
+            weights=weights,
+            padding_id=padding_id,
+            with_found=return_found,
+        )
+        self._connection.worker.lookup([slot], timeout, bool(initial_values))
+        return (slot.rows, slot.found) if return_found else slot.rows
 
     def assign(
         self, ids: ArrayLike, values: ArrayLike, *, shows: ArrayLike | None = None, clicks: ArrayLike | None = None
@@ -162,6 +172,9 @@ class SparseTable(Table):
         array = as_ids(ids)
         return self._table, array, np.empty((*array.shape, self.dim), np.float32)
 
+    def _push(self, trainer: _native.Trainer, ids: ArrayLike, gradients: ArrayLike, **counts: ArrayLike | None) -> None:
+        trainer.push(self._table, *self._with_rows(ids, gradients, "gradients", **counts))
+
     def _with_rows(
         self, ids: ArrayLike, rows: ArrayLike, what: str, **counts: ArrayLike | None
     ) -> tuple[Ids, Floats, Counts]:
@@ -178,19 +191,19 @@ class DenseTable(Table):
 
     _table: _native.DenseTable
 
-    def __init__(self, client: Client, native: _native.DenseTable) -> None:
-        super().__init__(client, native)
+    def __init__(self, connection: Connection, native: _native.DenseTable, owner: object) -> None:
+        super().__init__(connection, native, owner)
         self.shape: tuple[int, ...] = tuple(native.shape())
 
     def pull(self) -> Floats:
         """Reads the worker's copy, which the mode keeps fresh. It makes no request."""
-        with self._client._handles.for_pull() as trainer:
-            return trainer.pull(self)
+        with self._connection.for_pull() as trainer:
+            return self._pull(trainer)
 
     def push(self, gradients: ArrayLike) -> None:
         """Adds gradients to this step's batch. A NaN or an infinity is refused."""
-        with self._client._handles.for_push() as trainer:
-            trainer.push(self, gradients)
+        with self._connection.for_push() as trainer:
+            self._push(trainer, gradients)
 
     def lookup(self) -> Floats:
         """Reads what the servers hold. Of a table that groups share, it reads this worker's group's copy."""
@@ -222,8 +235,23 @@ class DenseTable(Table):
     def __repr__(self) -> str:
         return f"DenseTable({self.name!r}, shape={self.shape})"
 
+    def _pull(self, trainer: _native.Trainer) -> Floats:
+        values = np.empty(self.shape, np.float32)
+        trainer.pull_dense(self._table, values)
+        return values
+
+    def _push(self, trainer: _native.Trainer, gradients: ArrayLike) -> None:
+        trainer.push_dense(self._table, self._shaped(gradients, "gradients"))
+
     def _shaped(self, values: ArrayLike, what: str) -> Floats:
         return as_floats(values, f"{what} for table {self.name!r}", self.shape)
+
+
+def pull_rows(trainer: _native.Trainer, reads: Iterable[tuple[SparseTable, ArrayLike]]) -> list[Floats]:
+    """Pulls from several tables in one round trip."""
+    parts = [table._read(ids) for table, ids in map(as_read, reads)]
+    trainer.pull(parts)
+    return [rows for _, _, rows in parts]
 
 
 def as_sparse(table: object) -> SparseTable:
@@ -237,10 +265,3 @@ def as_read(read: object) -> tuple[SparseTable, ArrayLike]:
     if not isinstance(read, tuple | list) or len(read) != 2:
         raise InvalidArgumentError(f"each read must be a pair of a sparse table and its ids, not {type(read).__name__}")
     return as_sparse(read[0]), read[1]
-
-
-def as_slot(read: object) -> Slot:
-    if not isinstance(read, Slot):
-        return Slot(*as_read(read))
-    as_sparse(read.table)
-    return read

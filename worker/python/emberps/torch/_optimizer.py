@@ -136,11 +136,11 @@ class Optimizer(torch.optim.Optimizer):
         for module in self._embeddings:
             module._prefetched.before_step()
             module._drop_gradients()
-        with self._ps._handles.for_push(last=True) as trainer:
+        with self._ps._connection.for_push(ends_step=True) as trainer:
             for table, ids, rows, counts in sparse:
-                trainer.push(table, ids, rows, **counts)
+                table._push(trainer, ids, rows, **counts)
             for dense_table, gradients in dense:
-                trainer.push(dense_table, gradients)
+                dense_table._push(trainer, gradients)
             trainer.step()
         self._stepped_since_zero_grad = True
         for each in self._dense:
