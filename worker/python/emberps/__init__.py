@@ -1,4 +1,4 @@
-"""Ember's Python client: NumPy arrays in and out of a parameter server. `emberps.torch` builds on it."""
+"""Ember's Python client: NumPy arrays in and out of a parameter server."""
 
 try:
     from emberps import _native

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import TYPE_CHECKING, Literal, NoReturn, overload
+from typing import TYPE_CHECKING, Literal, NoReturn, Protocol, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -36,8 +36,6 @@ from emberps._types import Floats, Mask, Path
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from emberps.torch._replica import Replica
 
 logger = logging.getLogger("emberps")
 
@@ -99,6 +97,19 @@ class Stats:
     seconds_in_step: float
 
 
+class ClientListener(Protocol):
+    """Holds values that it read through a client, and must learn when they are out of date.
+
+    The client calls it on the caller's thread, after a call has succeeded.
+    """
+
+    def on_flush(self) -> None:
+        """`flush`, `barrier` or `save` has refreshed the worker's copies of the dense tables."""
+
+    def on_restore(self) -> None:
+        """`restore` has replaced every table."""
+
+
 class Client:
     """What `connect` returns. Any thread may call it, but a forked child may not.
 
@@ -110,7 +121,7 @@ class Client:
         self._servers = servers
         self._owner = os.getpid()
         self._connection = Connection(worker)
-        self._replica: Replica | None = None
+        self._listeners: list[ClientListener] = []
         self._finalizer = weakref.finalize(self, _end_unclosed, worker, self._owner)
         self.rank: int = worker.rank()
         self.world_size: int = worker.world_size()
@@ -217,12 +228,12 @@ class Client:
     def flush(self) -> None:
         """Returns when everything that this worker has stepped is applied, and its dense copies are fresh."""
         self._worker.flush()
-        self._refresh_replica()
+        self._notify_flushed()
 
     def barrier(self) -> None:
         """Every worker calls this. It flushes, then waits for the others, sitting out the steps that they take."""
         self._worker.barrier()
-        self._refresh_replica()
+        self._notify_flushed()
 
     def sum(self, values: ArrayLike) -> NDArray[np.float64]:
         """Every worker calls this, like a barrier, and gets the element-wise sum of their values."""
@@ -247,15 +258,15 @@ class Client:
         if not isinstance(extra, bytes | bytearray | memoryview):
             raise InvalidArgumentError(f"extra must be bytes, not {type(extra).__name__}")
         self._worker.save(name, bytes(extra), bool(overwrite), bool(incremental), keep, serving_copy)
-        self._refresh_replica()
+        self._notify_flushed()
 
     def restore(self, name: str | None) -> bytes:
         """Every worker calls this, like a barrier. It replaces every table by the checkpoint's, and returns `extra`."""
         if name is None:
             raise NotFoundError("there is no checkpoint to restore")
         extra = self._worker.restore(name)
-        if self._replica:
-            self._replica.restored()
+        for listener in self._listeners:
+            listener.on_restore()
         return extra
 
     def checkpoints(self) -> list[Checkpoint]:
@@ -347,9 +358,9 @@ class Client:
         else:
             self.abandon()
 
-    def _refresh_replica(self) -> None:
-        if self._replica:
-            self._replica.refresh()
+    def _notify_flushed(self) -> None:
+        for listener in self._listeners:
+            listener.on_flush()
 
 
 def _end_unclosed(worker: _native.Worker, owner: int) -> None:

@@ -166,7 +166,7 @@ class Optimizer(torch.optim.Optimizer):
                     table.lr = lr
                 self._sent_rates[index] = lr
 
-    def _adopt_stored_rates(self) -> None:
+    def _on_restore(self) -> None:
         for index, group in enumerate(self.param_groups):
             group["lr"] = self._sent_rates[index] = self._tables[index][0].lr
         for module in self._embeddings:

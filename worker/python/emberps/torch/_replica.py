@@ -5,19 +5,16 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import torch
 
-from emberps._client import Client
+from emberps._client import Client, ClientListener
 from emberps._errors import InvalidArgumentError, NotFoundError
 from emberps._specs import IfExists, OptimizerSpec
 from emberps._tables import DenseTable
 from emberps._types import Floats
-
-if TYPE_CHECKING:
-    from emberps.torch._optimizer import Optimizer
-    from emberps.torch._prefetch import Prefetched
+from emberps.torch._prefetch import Prefetched
 
 
 def to_numpy(tensor: torch.Tensor) -> Floats:
@@ -65,8 +62,13 @@ class DenseParameter:
         self._own = self._loaded = None
 
 
-class Replica:
-    """There is one for each client, which calls it when the worker's copies have changed."""
+class RestorableOptimizer(Protocol):
+    def _on_restore(self) -> None:
+        """Takes the restored tables' learning rates, and drops the gradients from before the restore."""
+
+
+class Replica(ClientListener):
+    """Keeps the dense parameters, learning rates and prefetched rows of a client's models up to date."""
 
     def __init__(self, ps: Client) -> None:
         self._ps = ps
@@ -74,15 +76,20 @@ class Replica:
         self._dense: dict[int, DenseParameter] = {}
         self._to_overwrite: dict[int, torch.Tensor] = {}
         self._broadcast: dict[int, torch.Tensor] = {}
-        self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self.optimizers: weakref.WeakSet[RestorableOptimizer] = weakref.WeakSet()
         self.prefetches: weakref.WeakSet[Prefetched] = weakref.WeakSet()
 
     @staticmethod
     def of(ps: Client) -> Replica:
+        """Returns the client's one replica, which the first call makes."""
         if not isinstance(ps, Client):
             raise InvalidArgumentError(f"ps must be what emberps.connect() returns, not {type(ps).__name__}")
-        ps._replica = ps._replica or Replica(ps)
-        return ps._replica
+        for listener in ps._listeners:
+            if isinstance(listener, Replica):
+                return listener
+        replica = Replica(ps)
+        ps._listeners.append(replica)
+        return replica
 
     def mirror(
         self, parameters: dict[str, torch.Tensor], optimizer: OptimizerSpec, if_exists: IfExists
@@ -123,20 +130,20 @@ class Replica:
         dense = self._dense.get(id(parameter))
         return dense.own_values() if dense else parameter
 
-    def refresh(self) -> None:
+    def on_flush(self) -> None:
         for dense in self._dense.values():
             if not dense.edited():
                 with _unless_dropped():
                     dense.load()
 
-    def restored(self) -> None:
+    def on_restore(self) -> None:
         self._to_overwrite.clear()
         for dense in self._dense.values():
             with _unless_dropped():
                 dense.replaced()
         for optimizer in self.optimizers:
             with _unless_dropped():
-                optimizer._adopt_stored_rates()
+                optimizer._on_restore()
         self.forget_prefetches()
 
     def forget_prefetches(self) -> None:
