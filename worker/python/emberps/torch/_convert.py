@@ -12,7 +12,8 @@ from emberps._client import Client
 from emberps._errors import DeadlineExceededError, InvalidArgumentError
 from emberps._specs import IfExists, InitializerSpec, OptimizerSpec, TableOptions
 from emberps._tables import SparseTable
-from emberps.torch._modules import Embedding, EmbeddingBag, TableModule
+from emberps.torch._modules import Embedding, EmbeddingBag
+from emberps.torch._table_module import TableModule
 from emberps.torch._weights import client_of, row_blocks
 
 if TYPE_CHECKING:

@@ -2,103 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from emberps._arrays import as_ids, for_each_id
+from emberps._arrays import for_each_id
 from emberps._client import Client
-from emberps._errors import InvalidArgumentError, NotFoundError
+from emberps._errors import InvalidArgumentError
 from emberps._lookup import Slot
-from emberps._specs import IfExists, InitializerSpec, OptimizerSpec, Pooling, TableOptions, any_option
-from emberps._tables import SparseTable
+from emberps._specs import IfExists, InitializerSpec, OptimizerSpec, Pooling, TableOptions
 from emberps._types import Floats, Ids
-from emberps.torch._gradients import PendingGradients
-from emberps.torch._prefetch import Prefetched
-from emberps.torch._replica import Replica
-from emberps.torch._request import Input, Request, on_host, outputs_of, start_prefetch
+from emberps.torch._request import Request, outputs_of, start_prefetch
+from emberps.torch._table_module import TableModule
+from emberps.torch._tensors import Input, on_host
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-_STAND_IN = "pending_rows"
-
-
-class TableModule(nn.Module):
-    """What Embedding and EmbeddingBag share."""
-
-    def __init__(
-        self,
-        ps: Client,
-        name: str,
-        dim: int | None = None,
-        optimizer: OptimizerSpec | None = None,
-        initializer: InitializerSpec | None = None,
-        *,
-        padding_idx: int | None = None,
-        freeze: bool = False,
-        if_exists: IfExists = "resume",
-        **options: Unpack[TableOptions],
-    ) -> None:
-        super().__init__()
-        replica = Replica.of(ps)
-        self.padding_idx = None if padding_idx is None else int(as_ids(padding_idx))
-        self.table = _open(ps, name, dim, optimizer, initializer, if_exists, options)
-        self.embedding_dim = self.table.dim
-        # Only a converted module knows how many rows it had.
-        self.num_embeddings: int | None = None
-        self.freeze = freeze
-        self._ps = ps
-        self._first_lr = optimizer.lr if optimizer else None
-        self._gradients = PendingGradients(self.table.dim)
-        self._prefetched = Prefetched()
-        self._like = torch.empty(0)
-        replica.prefetches.add(self._prefetched)
-
-    def prefetch(self, input: Input) -> None:
-        """Starts to fetch the rows for a later call with these ids. They miss the one step that may come between."""
-        start_prefetch([Request(self, input)])
-
-    def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.table.name!r}, {self.embedding_dim}{padding}"
-
-    def _compute(self, indices: Tensor, rows: Tensor, padding: int | None, *arguments: Any) -> Tensor:
-        raise NotImplementedError
-
-    def _pooled(self, ids: Ids, *arguments: Any) -> Slot | None:
-        """The lookup that has the servers compute the output, if there is one."""
-        return None
-
-    def _for_each_id(self, values: Input, what: str, ids: Ids, *arguments: Any) -> Floats:
-        """Gives each id the value of its sample."""
-        return for_each_id(on_host(values), what, ids.shape)
-
-    def _receive(self, ids: Ids, counts: Floats | None, gradients: Tensor) -> None:
-        self._gradients.add(ids, gradients[: len(ids)], counts)
-        # Listed only while it has gradients: clipping finds it, but other optimizers and DistributedDataParallel,
-        # which take their parameters earlier, do not.
-        self._parameters[_STAND_IN] = self._gradients.parameter
-
-    def _drop_gradients(self) -> None:
-        self._gradients.clear()
-        self._parameters.pop(_STAND_IN, None)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], *_: Any, **__: Any) -> TableModule:
-        """Follows `to`, `half` and the like."""
-        self._like = fn(self._like)
-        return self
-
-    def _save_to_state_dict(self, *_: Any, **__: Any) -> None:
-        """The rows belong in the servers' checkpoints, and the stand-in nowhere."""
-
-    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
-        self._drop_gradients()
-        super()._load_from_state_dict(*arguments, **keywords)
 
 
 class Embedding(TableModule):
@@ -113,6 +35,10 @@ class Embedding(TableModule):
 
     def forward(self, input: Input, *, shows: Input | None = None, clicks: Input | None = None) -> Tensor:
         return outputs_of([Request(self, input, shows=shows, clicks=clicks)])[0]
+
+    def prefetch(self, input: Input) -> None:
+        """Starts to fetch the rows for a later call with these ids. They miss the one step that may come between."""
+        start_prefetch([Request(self, input)])
 
     def _compute(self, indices: Tensor, rows: Tensor, padding: int | None, *arguments: Any) -> Tensor:
         if arguments:
@@ -167,6 +93,10 @@ class EmbeddingBag(TableModule):
         clicks: Input | None = None,
     ) -> Tensor:
         return outputs_of([Request(self, input, offsets, per_sample_weights, shows=shows, clicks=clicks)])[0]
+
+    def prefetch(self, input: Input) -> None:
+        """Starts to fetch the rows for a later call with these ids. They miss the one step that may come between."""
+        start_prefetch([Request(self, input)])
 
     def _pooled(self, ids: Ids, *arguments: Any) -> Slot | None:
         offsets, weights = (None if each is None else torch.as_tensor(each) for each in (*arguments, None, None)[:2])
@@ -235,30 +165,3 @@ class EmbeddingCollection(nn.ModuleDict):
             arguments = feature if isinstance(feature, tuple) else (feature,)
             requests.append(Request(module, *arguments, shows=shows, clicks=clicks))
         return requests
-
-
-def table_modules(model: nn.Module) -> dict[str, TableModule]:
-    return {path: module for path, module in model.named_modules() if isinstance(module, TableModule)}
-
-
-def dense_parameters(model: nn.Module) -> dict[str, Tensor]:
-    stand_ins = {id(module._gradients.parameter) for module in table_modules(model).values()}
-    return {name: each for name, each in model.named_parameters() if id(each) not in stand_ins and each.numel() > 0}
-
-
-def _open(
-    ps: Client,
-    name: str,
-    dim: int | None,
-    optimizer: OptimizerSpec | None,
-    initializer: InitializerSpec | None,
-    if_exists: IfExists,
-    options: TableOptions,
-) -> SparseTable:
-    if dim is not None and (optimizer, initializer, if_exists) == (None, None, "resume") and not any_option(options):
-        with contextlib.suppress(NotFoundError):
-            table = ps.sparse_table(name)
-            if table.dim != dim:
-                raise InvalidArgumentError(f"table {name!r} exists with dim {table.dim}, but was asked for with {dim}")
-            return table
-    return ps.sparse_table(name, dim, optimizer, initializer, if_exists=if_exists, **options)

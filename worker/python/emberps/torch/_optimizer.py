@@ -14,8 +14,9 @@ from emberps._errors import FailedPreconditionError, InvalidArgumentError
 from emberps._specs import IfExists, OptimizerSpec
 from emberps._tables import DenseTable, SparseTable, Table
 from emberps._types import Floats, Ids
-from emberps.torch._modules import dense_parameters, table_modules
-from emberps.torch._replica import DenseParameter, Replica, to_numpy
+from emberps.torch._replica import DenseParameter, Replica
+from emberps.torch._table_module import dense_parameters, table_modules
+from emberps.torch._tensors import to_numpy
 
 
 class Optimizer(torch.optim.Optimizer):

@@ -13,16 +13,8 @@ from emberps._client import Client, ClientListener
 from emberps._errors import InvalidArgumentError, NotFoundError
 from emberps._specs import IfExists, OptimizerSpec
 from emberps._tables import DenseTable
-from emberps._types import Floats
 from emberps.torch._prefetch import Prefetched
-
-
-def to_numpy(tensor: torch.Tensor) -> Floats:
-    return (tensor.to_dense() if tensor.is_sparse else tensor).detach().to("cpu", torch.float32).numpy()
-
-
-def fill(tensor: torch.Tensor, values: Floats) -> None:
-    tensor.data.copy_(torch.from_numpy(values).view(tensor.shape))
+from emberps.torch._tensors import fill, to_numpy
 
 
 def _unless_dropped() -> contextlib.suppress:

@@ -5,29 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from emberps._arrays import as_ids
 from emberps._errors import InvalidArgumentError
 from emberps._lookup import Slot
 from emberps._types import Floats, Ids
-
-if TYPE_CHECKING:
-    from emberps.torch._modules import TableModule
-
-Input = Tensor | ArrayLike
-
-
-def on_host(values: Input) -> ArrayLike:
-    if not isinstance(values, Tensor):
-        return values
-    # NumPy has no bfloat16.
-    return (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
+from emberps.torch._table_module import TableModule
+from emberps.torch._tensors import Input, on_host
 
 
 class Request:

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from emberps._client import Client, open_clients
 from emberps._errors import InvalidArgumentError, NotFoundError
 from emberps._types import Floats, Ids
-from emberps.torch._modules import dense_parameters, table_modules
-from emberps.torch._replica import Replica, fill, to_numpy
+from emberps.torch._replica import Replica
+from emberps.torch._table_module import dense_parameters, table_modules
+from emberps.torch._tensors import fill, to_numpy
 
 logger = logging.getLogger("emberps")
 
