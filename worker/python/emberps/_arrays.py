@@ -33,7 +33,7 @@ def as_ids(ids: ArrayLike) -> Ids:
         return np.empty(array.shape, np.int64)
     if array.dtype.kind in "fcbmM" and hasattr(ids, "dtype"):
         raise InvalidArgumentError(f"ids must be integers or strings, not {array.dtype}")
-    # NumPy makes floats of [-1, 2**63] and strings of [1, "a"], so these are judged one by one.
+    # NumPy makes floats of [-1, 2**63] and strings of [1, "a"], so the elements are checked one by one.
     objects = _as_array(ids, "ids", object)
     if isinstance(objects.flat[0], str | bytes):
         return hash_strings(objects)
@@ -49,7 +49,10 @@ def as_floats(values: ArrayLike, what: str, shape: tuple[int, ...] | None = None
 
 
 def for_each_id(values: ArrayLike, what: str, shape: tuple[int, ...]) -> Floats:
-    """One number for each id of an array of `shape`. Axes that `values` lacks are the last, so one a sample will do."""
+    """Broadcasts `values` to one number per id of an array of `shape`.
+
+    For ids of shape [samples, slots], values of shape [samples] will do: the missing axes are taken to be the last.
+    """
     array = as_numbers(values, what)
     aligned = array.reshape(array.shape + (1,) * (len(shape) - array.ndim))
     try:

@@ -86,7 +86,7 @@ class Checkpoint:
 class Stats:
     """Totals since the client connected, except for `queue_depth`: the stepped batches that wait for a sender.
 
-    `sends` are the merges that the batches went out in, or in GEO the rounds. Times are summed over the threads.
+    `sends` counts the merged batches that were sent, or in GEO the rounds. Times are summed over the threads.
     """
 
     queue_depth: int
@@ -119,10 +119,10 @@ class Client:
     def __init__(self, worker: _native.Worker, servers: str, read_only: bool) -> None:
         self._worker = worker
         self._servers = servers
-        self._owner = os.getpid()
+        self._owner_pid = os.getpid()
         self._connection = Connection(worker)
         self._listeners: list[ClientListener] = []
-        self._finalizer = weakref.finalize(self, _end_unclosed, worker, self._owner)
+        self._finalizer = weakref.finalize(self, _end_unclosed, worker, self._owner_pid)
         self.rank: int = worker.rank()
         self.world_size: int = worker.world_size()
         self.mode: str = worker.mode()
@@ -231,7 +231,7 @@ class Client:
         self._notify_flushed()
 
     def barrier(self) -> None:
-        """Every worker calls this. It flushes, then waits for the others, sitting out the steps that they take."""
+        """Every worker calls this. It flushes, then waits for the other workers, whose steps go on without it."""
         self._worker.barrier()
         self._notify_flushed()
 
@@ -252,8 +252,9 @@ class Client:
     ) -> None:
         """Every worker calls this, like a barrier. It writes every table to a checkpoint, with rank 0's `extra`.
 
-        `incremental` writes only what has changed. `keep`, unless 0, removes all but that many of its kind afterwards.
-        `serving_copy` writes the weights alone, those of sparse tables in that type, for `ps_server --serve`.
+        `incremental` writes only what has changed. If `keep` is not 0, only the newest `keep` checkpoints of the same
+        kind are kept afterwards. `serving_copy` writes only the weights, for `ps_server --serve`, and names the type
+        in which the sparse tables' weights are stored.
         """
         if not isinstance(extra, bytes | bytearray | memoryview):
             raise InvalidArgumentError(f"extra must be bytes, not {type(extra).__name__}")
@@ -290,7 +291,10 @@ class Client:
 
     @property
     def model_version(self) -> int:
-        """Goes up when this client finds the servers on another checkpoint. Reads under one value are of one."""
+        """Goes up when this client finds the servers on another checkpoint.
+
+        Reads that are made while it has one value all come from the same checkpoint.
+        """
         return self._worker.model_version()
 
     def import_table(
@@ -317,7 +321,7 @@ class Client:
         embedx_threshold: float = 10.0,
         progress: Progress | None = None,
     ) -> tuple[SparseTable, SparseTable | None]:
-        """The same for a table that PaddlePaddle saved. Returns the tables `name`.embed_w and `name`.embedx_w.
+        """Imports a table that PaddlePaddle saved. Returns the tables `name`.embed_w and `name`.embedx_w.
 
         The keywords are the settings of Paddle's accessor, which its files do not record. A rule is "naive", "adagrad",
         "std_adagrad", "adam" or "shared_adam". With an `embedx_dim` of 0 there is no second table.
@@ -351,7 +355,7 @@ class Client:
         raise TypeError("an Ember client cannot be pickled or copied: connect in each process")
 
     def _end(self, *, cleanly: bool) -> None:
-        if not self._finalizer.alive or os.getpid() != self._owner:
+        if not self._finalizer.alive or os.getpid() != self._owner_pid:
             return
         if cleanly:
             self.close()
@@ -363,10 +367,12 @@ class Client:
             listener.on_flush()
 
 
-def _end_unclosed(worker: _native.Worker, owner: int) -> None:
-    if os.getpid() != owner:
+def _end_unclosed(worker: _native.Worker, owner_pid: int) -> None:
+    """Ends a client that is still open when it is collected, or when the program exits."""
+    if os.getpid() != owner_pid:
         return
-    # Python keeps the exception that ended the program. At a prompt, which has `ps1`, it keeps any that it printed.
+    # `sys.last_value` is the exception that ended the program. An interactive prompt, which has `sys.ps1`, sets it for
+    # every exception that it prints, so there it is no sign of a crash.
     if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
         worker.abandon()
         return

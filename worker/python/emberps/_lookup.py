@@ -1,4 +1,4 @@
-"""The parts of a lookup."""
+"""How a caller describes each part of a lookup."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from emberps._tables import SparseTable, as_read, as_sparse
 
 @dataclass(frozen=True, eq=False)
 class Slot:
-    """One part of `ps.lookup`. A table may stand in several.
+    """One part of `ps.lookup`. Several slots may name the same table.
 
-    With `pooling` the servers return a row a bag. `offsets` say where each bag begins among flat ids; without them the
-    last axis of the ids is a bag. `weights` have the shape of the ids, and a mean still divides by the number of ids.
-    `padding_id` reads as zeros, is not found, and does not count in a mean.
+    With `pooling` the servers return one row per bag. `offsets` say where each bag begins among flat ids; without them
+    the last axis of the ids is a bag. `weights` have the shape of the ids, and a mean still divides by the number of
+    ids. `padding_id` reads as zeros, is not found, and does not count in a mean.
     """
 
     table: SparseTable

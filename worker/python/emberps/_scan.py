@@ -26,21 +26,21 @@ class RowBatch:
 
 def batches_of(scan: _native.Scan, dim: int, size: int) -> Iterator[RowBatch]:
     """Cuts and joins what the servers send into batches of `size` rows, and a last one of fewer."""
-    held: list[list[NDArray[Any]]] = []
+    pending: list[list[NDArray[Any]]] = []
     count = 0
     while page := scan.next():
         ids, rows, *counts = page
-        held.append([np.frombuffer(ids, np.int64), np.frombuffer(rows, np.float32).reshape(-1, dim)])
-        held[-1] += [np.frombuffer(each, np.float32) for each in counts if each]
-        count += len(held[-1][0])
+        pending.append([np.frombuffer(ids, np.int64), np.frombuffer(rows, np.float32).reshape(-1, dim)])
+        pending[-1] += [np.frombuffer(each, np.float32) for each in counts if each]
+        count += len(pending[-1][0])
         if count >= size:
-            columns = _joined(held)
+            columns = _joined(pending)
             whole, count = count - count % size, count % size
             for start in range(0, whole, size):
                 yield RowBatch(*(column[start : start + size] for column in columns))
-            held = [[column[whole:] for column in columns]]
+            pending = [[column[whole:] for column in columns]]
     if count:
-        yield RowBatch(*_joined(held))
+        yield RowBatch(*_joined(pending))
 
 
 def _joined(pages: list[list[NDArray[Any]]]) -> list[NDArray[Any]]:

@@ -11,7 +11,7 @@ from typing import Literal, TypedDict
 
 @dataclass(frozen=True)
 class SGD:
-    """No state, or one float a weight with momentum."""
+    """No state, or one float per weight with momentum."""
 
     lr: float = 1e-3
     _: KW_ONLY
@@ -21,7 +21,7 @@ class SGD:
 
 @dataclass(frozen=True)
 class Adagrad:
-    """One float of state a weight."""
+    """One float of state per weight."""
 
     lr: float = 0.01
     _: KW_ONLY
@@ -32,7 +32,7 @@ class Adagrad:
 
 @dataclass(frozen=True)
 class RowwiseAdagrad:
-    """One float of state a row, which adds the mean of the squared gradient. Sparse tables only."""
+    """One float of state per row, which adds the mean of the squared gradient. Sparse tables only."""
 
     lr: float = 0.01
     _: KW_ONLY
@@ -43,7 +43,7 @@ class RowwiseAdagrad:
 
 @dataclass(frozen=True)
 class Adam:
-    """Two floats of state a weight, and a step count a row."""
+    """Two floats of state per weight, and a step count per row."""
 
     lr: float = 1e-3
     _: KW_ONLY
@@ -54,7 +54,7 @@ class Adam:
 
 @dataclass(frozen=True)
 class Ftrl:
-    """FTRL-Proximal. Two floats of state a weight."""
+    """FTRL-Proximal. Two floats of state per weight."""
 
     lr: float = 0.05
     _: KW_ONLY
@@ -93,7 +93,7 @@ class AdmitByCount:
 
 @dataclass(frozen=True)
 class AdmitByProbability:
-    """Each occurrence admits an id with this probability. Ids that wait take no room."""
+    """Each occurrence admits an id with this probability. Ids that are not yet admitted take no storage."""
 
     probability: float
 
@@ -113,7 +113,7 @@ ServingType = Literal["fp32", "fp16", "bf16", "int8"]
 Pooling = Literal["sum", "mean"]
 FileFormat = Literal["text", "safetensors"]
 Seconds = float | timedelta
-# Takes the stage, the rows done in it, and about how many there are.
+# A progress callback takes the stage's name, the rows done in that stage, and an estimate of its total rows.
 Progress = Callable[[str, int, int], object]
 
 

@@ -66,7 +66,7 @@ class SparseTable(Table):
         """Adds gradients to this step's batch, summing those of a repeated id. A NaN or an infinity is refused.
 
         The counts matter to a table that averages, admits or keeps counts. Each has the shape of the ids, or only their
-        first axes. By default an id is one occurrence, with a show for each and no click.
+        first axes. By default an id is one occurrence, with one show per occurrence and no click.
         """
         with self._connection.for_push() as trainer:
             self._push(trainer, ids, gradients, occurrences=occurrences, shows=shows, clicks=clicks)
@@ -127,7 +127,7 @@ class SparseTable(Table):
         self, ids: ArrayLike, values: ArrayLike, *, shows: ArrayLike | None = None, clicks: ArrayLike | None = None
     ) -> None:
         """Flushes this worker, then overwrites the rows and any counts given, and resets their optimizer state."""
-        self._table.assign(*self._with_rows(ids, values, "values", shows=shows, clicks=clicks))
+        self._table.assign(*self._prepare_write(ids, values, "values", shows=shows, clicks=clicks))
 
     def shrink(
         self,
@@ -139,7 +139,7 @@ class SparseTable(Table):
     ) -> int:
         """Flushes this worker, then goes once through the table while training may go on. Returns the rows deleted.
 
-        Shows and clicks are multiplied by `decay`. A row goes if 0.1 * (shows - clicks) + clicks is then under
+        Shows and clicks are multiplied by `decay`. A row is deleted if 0.1 * (shows - clicks) + clicks is then under
         `min_score`, or if it has not changed for `max_idle`. One worker calls it.
         """
         return self._table.shrink(decay, min_score, max_idle, progress)
@@ -151,7 +151,7 @@ class SparseTable(Table):
         return batches_of(self._table.scan(), self.dim, size)
 
     def export(self, path: Path, format: FileFormat | None = None, *, progress: Progress | None = None) -> int:
-        """Writes the rows to a file, by default as safetensors if its name ends so. Returns their number."""
+        """Writes the rows to a file, and returns their number. By default the file's suffix chooses the format."""
         return self._table.export(as_path(path), format, progress)
 
     def remove(self, ids: ArrayLike) -> None:
@@ -168,14 +168,14 @@ class SparseTable(Table):
     def __repr__(self) -> str:
         return f"SparseTable({self.name!r}, dim={self.dim})"
 
-    def _read(self, ids: ArrayLike) -> tuple[_native.SparseTable, Ids, Floats]:
+    def _prepare_pull(self, ids: ArrayLike) -> tuple[_native.SparseTable, Ids, Floats]:
         array = as_ids(ids)
         return self._table, array, np.empty((*array.shape, self.dim), np.float32)
 
     def _push(self, trainer: _native.Trainer, ids: ArrayLike, gradients: ArrayLike, **counts: ArrayLike | None) -> None:
-        trainer.push(self._table, *self._with_rows(ids, gradients, "gradients", **counts))
+        trainer.push(self._table, *self._prepare_write(ids, gradients, "gradients", **counts))
 
-    def _with_rows(
+    def _prepare_write(
         self, ids: ArrayLike, rows: ArrayLike, what: str, **counts: ArrayLike | None
     ) -> tuple[Ids, Floats, Counts]:
         array = as_ids(ids)
@@ -206,29 +206,29 @@ class DenseTable(Table):
             self._push(trainer, gradients)
 
     def lookup(self) -> Floats:
-        """Reads what the servers hold. Of a table that groups share, it reads this worker's group's copy."""
+        """Reads what the servers hold. If each group of workers has a copy, it reads that of this worker's group."""
         values = np.empty(self.shape, np.float32)
         self._table.lookup(values)
         return values
 
     def lookup_groups(self) -> list[Floats]:
-        """What the servers hold, as one array a group."""
+        """What the servers hold, as one array per group."""
         return [np.array(values, np.float32).reshape(self.shape) for values in self._table.lookup_groups()]
 
     def lookup_workers(self) -> list[Floats]:
-        """What the servers hold, as one array a worker in rank order."""
+        """What the servers hold, as one array per worker in rank order."""
         return [np.array(values, np.float32).reshape(self.shape) for values in self._table.lookup_workers()]
 
     def assign(self, values: ArrayLike) -> None:
         """Flushes this worker, then overwrites the values and resets their optimizer state."""
-        self._table.assign(self._shaped(values, "values"))
+        self._table.assign(self._as_table_shape(values, "values"))
 
     def broadcast(self, values: ArrayLike) -> Floats:
         """Every worker calls this: the root rank's `values` overwrite the table, and all receive them.
 
         Only the first call for a table overwrites it; a later one just reads.
         """
-        shared = self._shaped(values, "values").copy()
+        shared = self._as_table_shape(values, "values").copy()
         self._table.broadcast(shared)
         return shared
 
@@ -241,15 +241,15 @@ class DenseTable(Table):
         return values
 
     def _push(self, trainer: _native.Trainer, gradients: ArrayLike) -> None:
-        trainer.push_dense(self._table, self._shaped(gradients, "gradients"))
+        trainer.push_dense(self._table, self._as_table_shape(gradients, "gradients"))
 
-    def _shaped(self, values: ArrayLike, what: str) -> Floats:
+    def _as_table_shape(self, values: ArrayLike, what: str) -> Floats:
         return as_floats(values, f"{what} for table {self.name!r}", self.shape)
 
 
 def pull_rows(trainer: _native.Trainer, reads: Iterable[tuple[SparseTable, ArrayLike]]) -> list[Floats]:
     """Pulls from several tables in one round trip."""
-    parts = [table._read(ids) for table, ids in map(as_read, reads)]
+    parts = [table._prepare_pull(ids) for table, ids in map(as_read, reads)]
     trainer.pull(parts)
     return [rows for _, _, rows in parts]
 

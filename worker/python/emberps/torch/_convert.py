@@ -23,7 +23,7 @@ Model = TypeVar("Model", bound=nn.Module)
 Plain = nn.Embedding | nn.EmbeddingBag
 
 # How long the other workers wait for rank 0's upload to make progress.
-_PATIENCE_S = 600
+_UPLOAD_STALL_TIMEOUT_S = 600
 
 
 def convert(
@@ -83,6 +83,7 @@ def convert(
 
 
 def _obstacle(module: Plain, owners: int) -> str | None:
+    """Returns why the module cannot be converted, if it cannot. `owners` counts the modules that hold its weight."""
     if module.max_norm is not None or module.scale_grad_by_freq:
         return "max_norm and scale_grad_by_freq are not supported"
     if owners != 1:
@@ -102,11 +103,11 @@ def _upload_missing(table: SparseTable, weight: Tensor) -> None:
 
 
 def _await_upload(table: SparseTable, rows: int) -> None:
-    # Not a barrier, which a worker that restarts alone could not have.
+    # This polls, because a worker that restarts alone would wait at a barrier in vain.
     seen, deadline = -1, 0.0
     while (stored := len(table)) < rows:
         if stored > seen:
-            seen, deadline = stored, time.monotonic() + _PATIENCE_S
+            seen, deadline = stored, time.monotonic() + _UPLOAD_STALL_TIMEOUT_S
         elif time.monotonic() > deadline:
             raise DeadlineExceededError(f"rank 0 has uploaded only {stored} of the {rows} rows of {table.name!r}")
         time.sleep(0.02)

@@ -16,7 +16,7 @@ class PendingGradients:
         self.parameter = torch.nn.Parameter(torch.empty(0, dim))
         self._ids: Ids | None = None
         self._version = 0
-        # For a table that uses them: the ids of each forward pass, and their occurrences, shows and clicks as columns.
+        # If the table uses counts, each forward pass adds its ids, and their occurrences, shows and clicks as columns.
         self._counts: list[tuple[Ids, Floats]] = []
 
     @property
@@ -47,9 +47,10 @@ class PendingGradients:
         rows = rows.detach().to(torch.float32, copy=True)
         own_ids = ids
         if earlier := self.get():
-            ids, places = np.unique(np.concatenate([earlier[0], ids]), return_inverse=True)
+            ids, indices = np.unique(np.concatenate([earlier[0], ids]), return_inverse=True)
             both = torch.cat([earlier[1].to(rows.device), rows])
-            rows = both.new_zeros(len(ids), both.shape[1]).index_add_(0, torch.from_numpy(places).to(both.device), both)
+            targets = torch.from_numpy(indices).to(both.device)
+            rows = both.new_zeros(len(ids), both.shape[1]).index_add_(0, targets, both)
         else:
             self._counts.clear()
         if counts is not None and not any(counts is each for _, each in self._counts):

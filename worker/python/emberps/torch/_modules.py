@@ -30,7 +30,7 @@ class Embedding(TableModule):
     `dim`, an existing table is taken as it is. The id `padding_idx` reads as zeros and is never sent. After `eval()`,
     ids that are not stored read as zeros, and no gradient is kept.
 
-    A call may give `shows` and `clicks`, one a sample, for a table that keeps counts.
+    A call may give `shows` and `clicks`, one per sample, for a table that keeps counts.
     """
 
     def forward(self, input: Input, *, shows: Input | None = None, clicks: Input | None = None) -> Tensor:
@@ -98,10 +98,10 @@ class EmbeddingBag(TableModule):
         """Starts to fetch the rows for a later call with these ids. They miss the one step that may come between."""
         start_prefetch([Request(self, input)])
 
-    def _pooled(self, ids: Ids, *arguments: Any) -> Slot | None:
+    def _pooled_slot(self, ids: Ids, *arguments: Any) -> Slot | None:
         offsets, weights = (None if each is None else torch.as_tensor(each) for each in (*arguments, None, None)[:2])
-        # Whatever is unusual is left to PyTorch, with its own results and errors.
-        if self.mode == "max" or self._like.dtype != torch.float32 or ids.ndim != (2 if offsets is None else 1):
+        # Unusual arguments are pooled locally, so that they get PyTorch's own results and errors.
+        if self.mode == "max" or self._output_like.dtype != torch.float32 or ids.ndim != (2 if offsets is None else 1):
             return None
         if weights is not None and (self.mode != "sum" or weights.requires_grad or not weights.isfinite().all()):
             return None
@@ -123,7 +123,7 @@ class EmbeddingBag(TableModule):
 
     def _compute(self, indices: Tensor, rows: Tensor, padding: int | None, *arguments: Any) -> Tensor:
         offsets, weights = (*arguments, None, None)[:2]
-        # PyTorch 1.13 fails if only the weights need a gradient. Nothing collects that of these rows.
+        # PyTorch 1.13 fails if only the weights need a gradient. The rows' extra gradient is never collected.
         if isinstance(weights, Tensor) and weights.requires_grad:
             rows.requires_grad_()
         return nn.functional.embedding_bag(
@@ -132,7 +132,7 @@ class EmbeddingBag(TableModule):
             None if offsets is None else torch.as_tensor(offsets).to(rows.device, torch.int64),
             mode=self.mode,
             per_sample_weights=None if weights is None else torch.as_tensor(weights).to(rows),
-            # It means nothing for a matrix of ids, and PyTorch 1.13 would lose the last bag or crash.
+            # The flag means nothing for a matrix of ids, where PyTorch 1.13 would lose the last bag or crash.
             include_last_offset=self.include_last_offset and offsets is not None,
             padding_idx=padding,
         )
@@ -142,7 +142,7 @@ class EmbeddingCollection(nn.ModuleDict):
     """A dictionary of `Embedding` and `EmbeddingBag` modules that fetches a whole batch in one round trip.
 
     It maps a dictionary of features to one of outputs. A feature is its module's ids, or a tuple of its arguments.
-    `shows` and `clicks`, one a sample, go to every module.
+    `shows` and `clicks`, one per sample, go to every module.
     """
 
     def forward(

@@ -47,7 +47,7 @@ class Optimizer(torch.optim.Optimizer):
         for module in self._embeddings:
             if module._ps is not ps:
                 raise InvalidArgumentError(f"embedding {module.table.name!r} was made with another client")
-            # Not the stored rate, which a faster worker's scheduler may have changed already.
+            # The definition's rate is preferred, since a faster worker's scheduler may have changed the stored one.
             lr = module.table.lr if module._first_lr is None else module._first_lr
             groups.append({"params": [module._gradients.parameter], "lr": lr, "name": module.table.name})
             self._tables.append([module.table])
@@ -65,7 +65,7 @@ class Optimizer(torch.optim.Optimizer):
         super().__init__(groups, {"lr": groups[-1]["lr"]})
 
         self._sent_rates: list[float | None] = [group["lr"] for group in groups]
-        self._begun = False
+        self._began_training = False
         self._stepped_since_zero_grad = False
         self._replica.optimizers.add(self)
 
@@ -95,7 +95,7 @@ class Optimizer(torch.optim.Optimizer):
             if (pending := module._gradients.get())
         ]
         dense = [(each.table, to_numpy(each.parameter.grad)) for each in self._dense if each.parameter.grad is not None]
-        # Checked before any is pushed, so that no part of the step is applied.
+        # All gradients are checked before any is pushed, so that a step is never applied in part.
         for table, gradients in [*((table, rows) for table, _, rows, _ in sparse), *dense]:
             if not np.isfinite(gradients).all():
                 self._take_step([], [])
@@ -131,8 +131,8 @@ class Optimizer(torch.optim.Optimizer):
     def _take_step(
         self, sparse: list[tuple[SparseTable, Ids, Floats, dict[str, Floats]]], dense: list[tuple[DenseTable, Floats]]
     ) -> None:
-        if not self._begun:
-            self._begin()
+        if not self._began_training:
+            self._begin_training()
         self._send_rates()
         for module in self._embeddings:
             module._prefetched.before_step()
@@ -147,18 +147,18 @@ class Optimizer(torch.optim.Optimizer):
         for each in self._dense:
             each.load()
 
-    def _begin(self) -> None:
-        # No barrier is needed, and a worker that restarts alone could not have one.
+    def _begin_training(self) -> None:
+        # The first step needs no barrier, and a worker that restarts alone would wait at one in vain.
         for each in self._dense:
             if self._ps.rank == 0 and each.edited():
                 each.table.assign(to_numpy(each.parameter))
             self._replica.claim_broadcast(each.parameter)
-            each.settle()
+            each.stop_tracking_edits()
         # A scheduler decides the rate from the start, whatever an earlier job left on the servers.
         for index, group in enumerate(self.param_groups):
             if "initial_lr" in group:
                 self._sent_rates[index] = None
-        self._begun = True
+        self._began_training = True
 
     def _send_rates(self) -> None:
         for index, group in enumerate(self.param_groups):

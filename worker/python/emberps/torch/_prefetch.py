@@ -8,7 +8,7 @@ import numpy as np
 
 from emberps._types import Floats, Ids
 
-_MOST_BATCHES = 16
+_MAX_BATCHES = 16
 
 
 @dataclass(eq=False)
@@ -16,34 +16,34 @@ class _Batch:
     ids: Ids
     training: bool
     fetch: Future[list[Floats]]
-    place: int
+    index: int
     missed_a_step: bool = False
 
 
 class Prefetched:
-    """One module's batches that are under way. Each is used once, and never after a second step."""
+    """One module's prefetched batches. Each is used once, and is dropped before it would miss a second step."""
 
     def __init__(self) -> None:
-        self._batches: deque[_Batch] = deque(maxlen=_MOST_BATCHES)
+        self._batches: deque[_Batch] = deque(maxlen=_MAX_BATCHES)
 
     def __bool__(self) -> bool:
         return bool(self._batches)
 
-    def add(self, ids: Ids, training: bool, fetch: Future[list[Floats]], place: int) -> None:
-        """The rows of `ids` will be at `place` in the result of `fetch`."""
-        self._batches.append(_Batch(ids, training, fetch, place))
+    def add(self, ids: Ids, training: bool, fetch: Future[list[Floats]], index: int) -> None:
+        """The rows of `ids` will be at `index` in the result of `fetch`."""
+        self._batches.append(_Batch(ids, training, fetch, index))
 
     def take(self, ids: Ids, training: bool) -> Floats | None:
         for batch in self._batches:
             if batch.training == training and np.array_equal(batch.ids, ids):
                 self._batches.remove(batch)
-                return batch.fetch.result()[batch.place]
+                return batch.fetch.result()[batch.index]
         return None
 
     def before_step(self) -> None:
         """Waits for the fetches, so that what they read does not depend on a race with the step."""
         wait([batch.fetch for batch in self._batches])
-        self._batches = deque((batch for batch in self._batches if not batch.missed_a_step), _MOST_BATCHES)
+        self._batches = deque((batch for batch in self._batches if not batch.missed_a_step), _MAX_BATCHES)
         for batch in self._batches:
             batch.missed_a_step = True
 

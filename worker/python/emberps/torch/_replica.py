@@ -28,7 +28,8 @@ class DenseParameter:
     def __init__(self, parameter: torch.Tensor, table: DenseTable) -> None:
         self.parameter = parameter
         self.table = table
-        # Until the first step: what this worker had before the table's values replaced it, and those values.
+        # Until the first step, `_own` keeps this worker's initial values, for a broadcast. `_loaded` keeps the values
+        # that were last loaded from the table, so that an edit by the user can be detected.
         self._own: torch.Tensor | None = parameter.detach().clone()
         self._loaded: torch.Tensor | None = self._own
         self.load()
@@ -45,12 +46,12 @@ class DenseParameter:
     def own_values(self) -> torch.Tensor:
         return self.parameter if self._own is None or self.edited() else self._own
 
-    def replaced(self) -> None:
-        """The table has been overwritten on purpose."""
+    def load_overwritten(self) -> None:
+        """Loads a table that was overwritten on purpose, and forgets this worker's initial values."""
         self._own = None
         self.load()
 
-    def settle(self) -> None:
+    def stop_tracking_edits(self) -> None:
         self._own = self._loaded = None
 
 
@@ -64,7 +65,7 @@ class Replica(ClientListener):
 
     def __init__(self, ps: Client) -> None:
         self._ps = ps
-        # Tensors compare by value, so these go by id(), and hold the tensor so that its id stays its own.
+        # Tensors compare by value, so the keys are id()s. Each entry holds its tensor, so that the id is not reused.
         self._dense: dict[int, DenseParameter] = {}
         self._to_overwrite: dict[int, torch.Tensor] = {}
         self._broadcast: dict[int, torch.Tensor] = {}
@@ -93,16 +94,16 @@ class Replica(ClientListener):
         }
         # A newer model takes its tables over from an older one.
         self._dense = {key: dense for key, dense in self._dense.items() if dense.table.name not in tables}
-        late = [(tables[name], each) for name, each in parameters.items() if id(each) in self._to_overwrite]
-        if late:
-            self._assign(late)
+        to_assign = [(tables[name], each) for name, each in parameters.items() if id(each) in self._to_overwrite]
+        if to_assign:
+            self._assign(to_assign)
         for name, parameter in parameters.items():
             self._to_overwrite.pop(id(parameter), None)
             self._dense[id(parameter)] = DenseParameter(parameter, tables[name])
         return [self._dense[id(parameter)] for parameter in parameters.values()]
 
     def overwrite(self, parameters: Iterable[torch.Tensor]) -> None:
-        """Every worker calls this, with equal values. They replace their tables', now or when those are opened."""
+        """Every worker calls this, with equal values. They overwrite the tables, now or when those are opened."""
         mirrored = []
         for parameter in parameters:
             if dense := self._dense.get(id(parameter)):
@@ -111,7 +112,7 @@ class Replica(ClientListener):
                 self._to_overwrite[id(parameter)] = parameter
         self._assign([(dense.table, dense.parameter) for dense in mirrored])
         for dense in mirrored:
-            dense.replaced()
+            dense.load_overwritten()
         self.forget_prefetches()
 
     def claim_broadcast(self, parameter: torch.Tensor) -> torch.Tensor | None:
@@ -132,7 +133,7 @@ class Replica(ClientListener):
         self._to_overwrite.clear()
         for dense in self._dense.values():
             with _unless_dropped():
-                dense.replaced()
+                dense.load_overwritten()
         for optimizer in self.optimizers:
             with _unless_dropped():
                 optimizer._on_restore()
@@ -143,8 +144,8 @@ class Replica(ClientListener):
             prefetched.clear()
 
     def _assign(self, changes: list[tuple[DenseTable, torch.Tensor]]) -> None:
-        # Earlier pushes land first, and nobody reads or pushes before rank 0 is done. Client.barrier would also
-        # refresh the parameters, which hold the new values.
+        # The barriers let earlier pushes be applied first, and keep workers from reading or pushing until rank 0 is
+        # done. They bypass Client.barrier, whose refresh would overwrite the new values in the parameters.
         self._ps._worker.barrier()
         if self._ps.rank == 0:
             for table, values in changes:

@@ -55,7 +55,8 @@ class TableModule(nn.Module):
         self._first_lr = optimizer.lr if optimizer else None
         self._gradients = PendingGradients(self.table.dim)
         self._prefetched = Prefetched()
-        self._like = torch.empty(0)
+        # This empty tensor carries the dtype and the device that `to` and `half` have chosen.
+        self._output_like = torch.empty(0)
         replica.prefetches.add(self._prefetched)
 
     def extra_repr(self) -> str:
@@ -65,7 +66,7 @@ class TableModule(nn.Module):
     def _compute(self, indices: Tensor, rows: Tensor, padding: int | None, *arguments: Any) -> Tensor:
         raise NotImplementedError
 
-    def _pooled(self, ids: Ids, *arguments: Any) -> Slot | None:
+    def _pooled_slot(self, ids: Ids, *arguments: Any) -> Slot | None:
         """The lookup that has the servers compute the output, if there is one."""
         return None
 
@@ -73,10 +74,10 @@ class TableModule(nn.Module):
         """Gives each id the value of its sample."""
         return for_each_id(on_host(values), what, ids.shape)
 
-    def _receive(self, ids: Ids, counts: Floats | None, gradients: Tensor) -> None:
+    def _receive_gradients(self, ids: Ids, counts: Floats | None, gradients: Tensor) -> None:
         self._gradients.add(ids, gradients[: len(ids)], counts)
-        # Listed only while it has gradients: clipping finds it, but other optimizers and DistributedDataParallel,
-        # which take their parameters earlier, do not.
+        # The stand-in is listed as a parameter only while it has gradients. So clipping finds it, but other optimizers
+        # and DistributedDataParallel, which take their parameters earlier, do not.
         self._parameters[_STAND_IN] = self._gradients.parameter
 
     def _drop_gradients(self) -> None:
@@ -84,12 +85,12 @@ class TableModule(nn.Module):
         self._parameters.pop(_STAND_IN, None)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *_: Any, **__: Any) -> TableModule:
-        """Follows `to`, `half` and the like."""
-        self._like = fn(self._like)
+        """Records the dtype and the device of `to`, `half` and the like, which all call this."""
+        self._output_like = fn(self._output_like)
         return self
 
     def _save_to_state_dict(self, *_: Any, **__: Any) -> None:
-        """The rows belong in the servers' checkpoints, and the stand-in nowhere."""
+        """Saves nothing: the rows belong in the servers' checkpoints, and the stand-in holds only gradients."""
 
     def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
         self._drop_gradients()

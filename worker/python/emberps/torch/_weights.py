@@ -17,7 +17,7 @@ from emberps.torch._tensors import fill, to_numpy
 
 logger = logging.getLogger("emberps")
 
-_MOST_SUM_VALUES = 4096
+_MAX_SUM_VALUES = 4096
 _UPLOAD_FLOATS = 1 << 22
 
 
@@ -35,8 +35,8 @@ def broadcast_parameters(model: nn.Module, root_rank: int = 0, *, ps: Client | N
         if (own := replica.claim_broadcast(parameter)) is None:
             continue
         values = own.detach().to("cpu", torch.float64).flatten()
-        # A sum to which only the root adds needs no table, and the parameter may have none.
-        parts = (values if ps.rank == root_rank else torch.zeros_like(values)).split(_MOST_SUM_VALUES)
+        # The parameter may have no table, so the broadcast is a sum to which the other workers add zeros.
+        parts = (values if ps.rank == root_rank else torch.zeros_like(values)).split(_MAX_SUM_VALUES)
         shared = np.concatenate([ps.sum(part.numpy()) for part in parts])
         parameter.data.copy_(torch.from_numpy(shared).view(parameter.shape))
         broadcast.append(parameter)
@@ -62,7 +62,7 @@ def warm_start(
     found = {key: torch.as_tensor(state[key]) for key in shapes if key in state}
     for key, values in found.items():
         _check_shape(key, values, shapes[key])
-        # Rank 0 alone uploads, and must not be alone in failing. A buffer, such as a mask, may hold infinities.
+        # Only rank 0 uploads, but every rank checks, so that all fail together. A buffer may hold infinities.
         if (key in embeddings or isinstance(local[key], nn.Parameter)) and not values.isfinite().all():
             raise InvalidArgumentError(f"{key} is not finite in the source")
     missing = [key for key in shapes if key not in found]
@@ -71,7 +71,7 @@ def warm_start(
     if unused := [key for key in state if key not in shapes]:
         logger.warning("warm start: not in the model, and ignored: %s", ", ".join(unused))
 
-    # Earlier pushes land first.
+    # The barrier lets earlier pushes be applied before the rows are overwritten.
     ps.barrier()
     refusal = None
     try:
@@ -118,7 +118,7 @@ def client_of(model: nn.Module, ps: Client | None) -> Client:
 
 
 def row_blocks(weight: Tensor) -> Iterator[tuple[Ids, Floats]]:
-    """A matrix's rows under their numbers, in pieces, so that it is never copied whole."""
+    """Yields a matrix's row numbers and rows in blocks, so that the matrix is never copied whole."""
     count = max(1, _UPLOAD_FLOATS // weight.shape[1])
     for start in range(0, len(weight), count):
         rows = to_numpy(weight[start : start + count])
