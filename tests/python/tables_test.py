@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -189,6 +190,12 @@ def test_settings_are_keywords(servers):
     for settings in ({"send_queue_sise": 1}, {"send_queue_size": [1]}, {"mode": "fast"}, {"rank": "0"}):
         with pytest.raises(ValueError, match=next(iter(settings))):
             emberps.connect(servers, **settings)
+
+
+def test_a_table_keeps_its_client_open(servers):
+    table = emberps.connect(servers).sparse_table("t", 2)
+    gc.collect()
+    assert table.pull([1]).shape == (1, 2)
 
 
 def test_a_closed_client_raises(ps):
