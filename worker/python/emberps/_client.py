@@ -9,15 +9,16 @@ import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import TYPE_CHECKING, Literal, NoReturn, overload
+from typing import TYPE_CHECKING, Literal, NoReturn, Protocol, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emberps import _native
-from emberps._arrays import Floats, Mask, Path, as_floats, as_numbers, as_path
+from emberps._arrays import as_floats, as_numbers, as_path
+from emberps._connection import Connection
 from emberps._errors import Error, InvalidArgumentError, NotFoundError
-from emberps._lookup import Slot
+from emberps._lookup import Slot, as_slot
 from emberps._specs import (
     FileFormat,
     IfExists,
@@ -29,13 +30,12 @@ from emberps._specs import (
     TableOptions,
     any_option,
 )
-from emberps._tables import DenseTable, SparseTable, as_slot
-from emberps._trainer import Handles, Trainer
+from emberps._tables import DenseTable, SparseTable, pull_rows
+from emberps._trainer import Trainer
+from emberps._types import Floats, Mask, Path
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from emberps.torch._replica import Replica
 
 logger = logging.getLogger("emberps")
 
@@ -86,7 +86,7 @@ class Checkpoint:
 class Stats:
     """Totals since the client connected, except for `queue_depth`: the stepped batches that wait for a sender.
 
-    `sends` are the merges that the batches went out in, or in GEO the rounds. Times are summed over the threads.
+    `sends` counts the merged batches that were sent, or in GEO the rounds. Times are summed over the threads.
     """
 
     queue_depth: int
@@ -95,6 +95,19 @@ class Stats:
     merge_ratio: float
     seconds_in_pull: float
     seconds_in_step: float
+
+
+class ClientListener(Protocol):
+    """Holds values that it read through a client, and must learn when they are out of date.
+
+    The client calls it on the caller's thread, after a call has succeeded.
+    """
+
+    def on_flush(self) -> None:
+        """`flush`, `barrier` or `save` has refreshed the worker's copies of the dense tables."""
+
+    def on_restore(self) -> None:
+        """`restore` has replaced every table."""
 
 
 class Client:
@@ -106,10 +119,10 @@ class Client:
     def __init__(self, worker: _native.Worker, servers: str, read_only: bool) -> None:
         self._worker = worker
         self._servers = servers
-        self._owner = os.getpid()
-        self._handles = Handles(worker)
-        self._replica: Replica | None = None
-        self._finalizer = weakref.finalize(self, _end_unclosed, worker, self._owner)
+        self._owner_pid = os.getpid()
+        self._connection = Connection(worker)
+        self._listeners: list[ClientListener] = []
+        self._finalizer = weakref.finalize(self, _end_unclosed, worker, self._owner_pid)
         self.rank: int = worker.rank()
         self.world_size: int = worker.world_size()
         self.mode: str = worker.mode()
@@ -137,10 +150,11 @@ class Client:
         `min_weight`, `max_weight`, `keep_counts`, `admission` and `expire_after`.
         """
         if dim is not None:
-            return SparseTable(self, self._worker.open_sparse(name, dim, optimizer, initializer, if_exists, options))
+            native = self._worker.open_sparse(name, dim, optimizer, initializer, if_exists, options)
+            return SparseTable(self._connection, native, owner=self)
         if (optimizer, initializer, if_exists) != (None, None, "resume") or any_option(options):
             raise InvalidArgumentError(f"table {name!r}: a definition needs dim")
-        return SparseTable(self, self._worker.find_sparse(name))
+        return SparseTable(self._connection, self._worker.find_sparse(name), owner=self)
 
     def dense_table(
         self,
@@ -160,10 +174,10 @@ class Client:
         definition = (optimizer, if_exists, root_rank, sharing, group_size)
         if initial_values is not None:
             values = as_floats(initial_values, f"initial values for table {name!r}")
-            return DenseTable(self, self._worker.open_dense(name, values, *definition))
+            return DenseTable(self._connection, self._worker.open_dense(name, values, *definition), owner=self)
         if definition != (None, "resume", 0, "all", 0):
             raise InvalidArgumentError(f"table {name!r}: a definition needs initial values")
-        return DenseTable(self, self._worker.find_dense(name))
+        return DenseTable(self._connection, self._worker.find_dense(name), owner=self)
 
     def drop(self, name: str) -> None:
         """Flushes, then deletes the table and its rows. Handles to it fail from then on."""
@@ -171,8 +185,8 @@ class Client:
 
     def pull(self, reads: Iterable[tuple[SparseTable, ArrayLike]]) -> list[Floats]:
         """`SparseTable.pull` for several pairs of a table and its ids, in one round trip."""
-        with self._handles.for_pull() as trainer:
-            return trainer._pull_many(reads)
+        with self._connection.for_pull() as trainer:
+            return pull_rows(trainer, reads)
 
     @overload
     def lookup(
@@ -203,22 +217,23 @@ class Client:
 
     def step(self) -> None:
         """Hands over what has been pushed since the last step, even nothing. What it waits for depends on the mode."""
-        with self._handles.for_push(last=True) as trainer:
+        with self._connection.for_push(ends_step=True) as trainer:
             trainer.step()
 
     def trainers(self, count: int | None = None) -> list[Trainer]:
         """Handles for `count` training threads, by default CPU_NUM. Take new ones for each epoch."""
-        return self._handles.create(count)
+        handles = self._connection.open_handles(count)
+        return [Trainer(self._connection, handle, index) for index, handle in enumerate(handles)]
 
     def flush(self) -> None:
         """Returns when everything that this worker has stepped is applied, and its dense copies are fresh."""
         self._worker.flush()
-        self._refresh_replica()
+        self._notify_flushed()
 
     def barrier(self) -> None:
-        """Every worker calls this. It flushes, then waits for the others, sitting out the steps that they take."""
+        """Every worker calls this. It flushes, then waits for the other workers, whose steps go on without it."""
         self._worker.barrier()
-        self._refresh_replica()
+        self._notify_flushed()
 
     def sum(self, values: ArrayLike) -> NDArray[np.float64]:
         """Every worker calls this, like a barrier, and gets the element-wise sum of their values."""
@@ -237,21 +252,22 @@ class Client:
     ) -> None:
         """Every worker calls this, like a barrier. It writes every table to a checkpoint, with rank 0's `extra`.
 
-        `incremental` writes only what has changed. `keep`, unless 0, removes all but that many of its kind afterwards.
-        `serving_copy` writes the weights alone, those of sparse tables in that type, for `ps_server --serve`.
+        `incremental` writes only what has changed. If `keep` is not 0, only the newest `keep` checkpoints of the same
+        kind are kept afterwards. `serving_copy` writes only the weights, for `ps_server --serve`, and names the type
+        in which the sparse tables' weights are stored.
         """
         if not isinstance(extra, bytes | bytearray | memoryview):
             raise InvalidArgumentError(f"extra must be bytes, not {type(extra).__name__}")
         self._worker.save(name, bytes(extra), bool(overwrite), bool(incremental), keep, serving_copy)
-        self._refresh_replica()
+        self._notify_flushed()
 
     def restore(self, name: str | None) -> bytes:
         """Every worker calls this, like a barrier. It replaces every table by the checkpoint's, and returns `extra`."""
         if name is None:
             raise NotFoundError("there is no checkpoint to restore")
         extra = self._worker.restore(name)
-        if self._replica:
-            self._replica.restored()
+        for listener in self._listeners:
+            listener.on_restore()
         return extra
 
     def checkpoints(self) -> list[Checkpoint]:
@@ -275,7 +291,10 @@ class Client:
 
     @property
     def model_version(self) -> int:
-        """Goes up when this client finds the servers on another checkpoint. Reads under one value are of one."""
+        """Goes up when this client finds the servers on another checkpoint.
+
+        Reads that are made while it has one value all come from the same checkpoint.
+        """
         return self._worker.model_version()
 
     def import_table(
@@ -302,7 +321,7 @@ class Client:
         embedx_threshold: float = 10.0,
         progress: Progress | None = None,
     ) -> tuple[SparseTable, SparseTable | None]:
-        """The same for a table that PaddlePaddle saved. Returns the tables `name`.embed_w and `name`.embedx_w.
+        """Imports a table that PaddlePaddle saved. Returns the tables `name`.embed_w and `name`.embedx_w.
 
         The keywords are the settings of Paddle's accessor, which its files do not record. A rule is "naive", "adagrad",
         "std_adagrad", "adam" or "shared_adam". With an `embedx_dim` of 0 there is no second table.
@@ -336,22 +355,24 @@ class Client:
         raise TypeError("an Ember client cannot be pickled or copied: connect in each process")
 
     def _end(self, *, cleanly: bool) -> None:
-        if not self._finalizer.alive or os.getpid() != self._owner:
+        if not self._finalizer.alive or os.getpid() != self._owner_pid:
             return
         if cleanly:
             self.close()
         else:
             self.abandon()
 
-    def _refresh_replica(self) -> None:
-        if self._replica:
-            self._replica.refresh()
+    def _notify_flushed(self) -> None:
+        for listener in self._listeners:
+            listener.on_flush()
 
 
-def _end_unclosed(worker: _native.Worker, owner: int) -> None:
-    if os.getpid() != owner:
+def _end_unclosed(worker: _native.Worker, owner_pid: int) -> None:
+    """Ends a client that is still open when it is collected, or when the program exits."""
+    if os.getpid() != owner_pid:
         return
-    # Python keeps the exception that ended the program. At a prompt, which has `ps1`, it keeps any that it printed.
+    # `sys.last_value` is the exception that ended the program. An interactive prompt, which has `sys.ps1`, sets it for
+    # every exception that it prints, so there it is no sign of a crash.
     if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
         worker.abandon()
         return

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, overload
+from collections.abc import Iterable, Iterator
+from typing import Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from emberps import _native
-from emberps._arrays import Counts, Floats, Ids, Mask, Path, as_floats, as_ids, as_path, for_each_id
+from emberps._arrays import as_floats, as_ids, as_path, for_each_id
+from emberps._connection import Connection
 from emberps._errors import InvalidArgumentError
-from emberps._lookup import Pooling, Slot
+from emberps._native_slot import prepare_slot
 from emberps._scan import RowBatch, batches_of
-from emberps._specs import FileFormat, Progress, Seconds
-
-if TYPE_CHECKING:
-    from emberps._client import Client
+from emberps._specs import FileFormat, Pooling, Progress, Seconds
+from emberps._types import Counts, Floats, Ids, Mask, Path
 
 
 class Table:
     """What sparse and dense tables share."""
 
-    def __init__(self, client: Client, native: _native.Table) -> None:
-        self._client = client
+    def __init__(self, connection: Connection, native: _native.Table, owner: object) -> None:
+        # The connection ends when its owner is collected, so a table keeps the owner alive. It is the first attribute
+        # so that pickling a table fails with the owner's explanation.
+        self._owner = owner
+        self._connection = connection
         self._table = native
         self.name: str = native.name()
 
@@ -42,14 +44,15 @@ class SparseTable(Table):
 
     _table: _native.SparseTable
 
-    def __init__(self, client: Client, native: _native.SparseTable) -> None:
-        super().__init__(client, native)
+    def __init__(self, connection: Connection, native: _native.SparseTable, owner: object) -> None:
+        super().__init__(connection, native, owner)
         self.dim: int = native.dim()
         self._uses_counts = native.uses_counts()
 
     def pull(self, ids: ArrayLike) -> Floats:
         """Reads rows for training: an id that is not stored gives its initializer's value."""
-        return self._client.pull([(self, ids)])[0]
+        with self._connection.for_pull() as trainer:
+            return pull_rows(trainer, [(self, ids)])[0]
 
     def push(
         self,
@@ -63,10 +66,10 @@ class SparseTable(Table):
         """Adds gradients to this step's batch, summing those of a repeated id. A NaN or an infinity is refused.
 
         The counts matter to a table that averages, admits or keeps counts. Each has the shape of the ids, or only their
-        first axes. By default an id is one occurrence, with a show for each and no click.
+        first axes. By default an id is one occurrence, with one show per occurrence and no click.
         """
-        with self._client._handles.for_push() as trainer:
-            trainer.push(self, ids, gradients, occurrences=occurrences, shows=shows, clicks=clicks)
+        with self._connection.for_push() as trainer:
+            self._push(trainer, ids, gradients, occurrences=occurrences, shows=shows, clicks=clicks)
 
     @overload
     def lookup(
@@ -107,16 +110,24 @@ class SparseTable(Table):
         return_found: bool = False,
     ) -> Floats | tuple[Floats, Mask]:
         """Reads what the servers hold, for inference. `Slot` and `ps.lookup` explain the keywords."""
-        slot = Slot(self, ids, pooling=pooling, offsets=offsets, weights=weights, padding_id=padding_id)
-        if return_found:
-            return self._client.lookup([slot], timeout, initial_values=initial_values, return_found=True)[0]
-        return self._client.lookup([slot], timeout, initial_values=initial_values)[0]
+        slot = prepare_slot(
+            self._table,
+            self.dim,
+            ids,
+            pooling=pooling,
+            offsets=offsets,
+            weights=weights,
+            padding_id=padding_id,
+            with_found=return_found,
+        )
+        self._connection.worker.lookup([slot], timeout, bool(initial_values))
+        return (slot.rows, slot.found) if return_found else slot.rows
 
     def assign(
         self, ids: ArrayLike, values: ArrayLike, *, shows: ArrayLike | None = None, clicks: ArrayLike | None = None
     ) -> None:
         """Flushes this worker, then overwrites the rows and any counts given, and resets their optimizer state."""
-        self._table.assign(*self._with_rows(ids, values, "values", shows=shows, clicks=clicks))
+        self._table.assign(*self._prepare_write(ids, values, "values", shows=shows, clicks=clicks))
 
     def shrink(
         self,
@@ -128,7 +139,7 @@ class SparseTable(Table):
     ) -> int:
         """Flushes this worker, then goes once through the table while training may go on. Returns the rows deleted.
 
-        Shows and clicks are multiplied by `decay`. A row goes if 0.1 * (shows - clicks) + clicks is then under
+        Shows and clicks are multiplied by `decay`. A row is deleted if 0.1 * (shows - clicks) + clicks is then under
         `min_score`, or if it has not changed for `max_idle`. One worker calls it.
         """
         return self._table.shrink(decay, min_score, max_idle, progress)
@@ -140,7 +151,7 @@ class SparseTable(Table):
         return batches_of(self._table.scan(), self.dim, size)
 
     def export(self, path: Path, format: FileFormat | None = None, *, progress: Progress | None = None) -> int:
-        """Writes the rows to a file, by default as safetensors if its name ends so. Returns their number."""
+        """Writes the rows to a file, and returns their number. By default the file's suffix chooses the format."""
         return self._table.export(as_path(path), format, progress)
 
     def remove(self, ids: ArrayLike) -> None:
@@ -157,11 +168,14 @@ class SparseTable(Table):
     def __repr__(self) -> str:
         return f"SparseTable({self.name!r}, dim={self.dim})"
 
-    def _read(self, ids: ArrayLike) -> tuple[_native.SparseTable, Ids, Floats]:
+    def _prepare_pull(self, ids: ArrayLike) -> tuple[_native.SparseTable, Ids, Floats]:
         array = as_ids(ids)
         return self._table, array, np.empty((*array.shape, self.dim), np.float32)
 
-    def _with_rows(
+    def _push(self, trainer: _native.Trainer, ids: ArrayLike, gradients: ArrayLike, **counts: ArrayLike | None) -> None:
+        trainer.push(self._table, *self._prepare_write(ids, gradients, "gradients", **counts))
+
+    def _prepare_write(
         self, ids: ArrayLike, rows: ArrayLike, what: str, **counts: ArrayLike | None
     ) -> tuple[Ids, Floats, Counts]:
         array = as_ids(ids)
@@ -177,52 +191,67 @@ class DenseTable(Table):
 
     _table: _native.DenseTable
 
-    def __init__(self, client: Client, native: _native.DenseTable) -> None:
-        super().__init__(client, native)
+    def __init__(self, connection: Connection, native: _native.DenseTable, owner: object) -> None:
+        super().__init__(connection, native, owner)
         self.shape: tuple[int, ...] = tuple(native.shape())
 
     def pull(self) -> Floats:
         """Reads the worker's copy, which the mode keeps fresh. It makes no request."""
-        with self._client._handles.for_pull() as trainer:
-            return trainer.pull(self)
+        with self._connection.for_pull() as trainer:
+            return self._pull(trainer)
 
     def push(self, gradients: ArrayLike) -> None:
         """Adds gradients to this step's batch. A NaN or an infinity is refused."""
-        with self._client._handles.for_push() as trainer:
-            trainer.push(self, gradients)
+        with self._connection.for_push() as trainer:
+            self._push(trainer, gradients)
 
     def lookup(self) -> Floats:
-        """Reads what the servers hold. Of a table that groups share, it reads this worker's group's copy."""
+        """Reads what the servers hold. If each group of workers has a copy, it reads that of this worker's group."""
         values = np.empty(self.shape, np.float32)
         self._table.lookup(values)
         return values
 
     def lookup_groups(self) -> list[Floats]:
-        """What the servers hold, as one array a group."""
+        """What the servers hold, as one array per group."""
         return [np.array(values, np.float32).reshape(self.shape) for values in self._table.lookup_groups()]
 
     def lookup_workers(self) -> list[Floats]:
-        """What the servers hold, as one array a worker in rank order."""
+        """What the servers hold, as one array per worker in rank order."""
         return [np.array(values, np.float32).reshape(self.shape) for values in self._table.lookup_workers()]
 
     def assign(self, values: ArrayLike) -> None:
         """Flushes this worker, then overwrites the values and resets their optimizer state."""
-        self._table.assign(self._shaped(values, "values"))
+        self._table.assign(self._as_table_shape(values, "values"))
 
     def broadcast(self, values: ArrayLike) -> Floats:
         """Every worker calls this: the root rank's `values` overwrite the table, and all receive them.
 
         Only the first call for a table overwrites it; a later one just reads.
         """
-        shared = self._shaped(values, "values").copy()
+        shared = self._as_table_shape(values, "values").copy()
         self._table.broadcast(shared)
         return shared
 
     def __repr__(self) -> str:
         return f"DenseTable({self.name!r}, shape={self.shape})"
 
-    def _shaped(self, values: ArrayLike, what: str) -> Floats:
+    def _pull(self, trainer: _native.Trainer) -> Floats:
+        values = np.empty(self.shape, np.float32)
+        trainer.pull_dense(self._table, values)
+        return values
+
+    def _push(self, trainer: _native.Trainer, gradients: ArrayLike) -> None:
+        trainer.push_dense(self._table, self._as_table_shape(gradients, "gradients"))
+
+    def _as_table_shape(self, values: ArrayLike, what: str) -> Floats:
         return as_floats(values, f"{what} for table {self.name!r}", self.shape)
+
+
+def pull_rows(trainer: _native.Trainer, reads: Iterable[tuple[SparseTable, ArrayLike]]) -> list[Floats]:
+    """Pulls from several tables in one round trip."""
+    parts = [table._prepare_pull(ids) for table, ids in map(as_read, reads)]
+    trainer.pull(parts)
+    return [rows for _, _, rows in parts]
 
 
 def as_sparse(table: object) -> SparseTable:
@@ -236,10 +265,3 @@ def as_read(read: object) -> tuple[SparseTable, ArrayLike]:
     if not isinstance(read, tuple | list) or len(read) != 2:
         raise InvalidArgumentError(f"each read must be a pair of a sparse table and its ids, not {type(read).__name__}")
     return as_sparse(read[0]), read[1]
-
-
-def as_slot(read: object) -> Slot:
-    if not isinstance(read, Slot):
-        return Slot(*as_read(read))
-    as_sparse(read.table)
-    return read
