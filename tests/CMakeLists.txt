@@ -23,7 +23,7 @@ function(emberps_tests target)
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS ${target})
 endfunction()
 
-foreach(folder support faults common config rpc server service worker worker/communicator worker/serving
+foreach(folder support faults site common config rpc server worker worker/communicator worker/serving
                tools/ps_ctl tools/ps_train e2e)
   add_subdirectory(${folder})
 endforeach()

@@ -5,6 +5,7 @@
 #include "common/status.h"
 
 namespace emberps::server {
+namespace {
 
 bool IsTransition(Role from, Role to) {
   using enum Role;
@@ -27,13 +28,18 @@ bool IsTransition(Role from, Role to) {
   return false;
 }
 
+void CheckTransition(Role from, Role to) {
+  CHECK(IsTransition(from, to)) << "role " << static_cast<int>(from) << " cannot become " << static_cast<int>(to);
+}
+
+}  // namespace
+
 absl::Status Replica::Enter(Role role, const absl::Status& outcome) {
   if (!outcome.ok()) {
     role = Role::kFailed;
     failure_ = absl::UnavailableError(absl::StrCat("the server must be restarted: ", outcome.message()));
   }
-  CHECK(IsTransition(role_, role)) << "role " << static_cast<int>(role_) << " cannot become " << static_cast<int>(role);
-  role_ = role;
+  CheckTransition(std::exchange(role_, role), role);
   return outcome;
 }
 
@@ -43,7 +49,7 @@ Role Replica::role() const {
 }
 
 absl::Status Replica::Recover() {
-  CHECK(IsTransition(role(), Role::kRecovered)) << "a database that is open cannot be recovered";
+  CheckTransition(role(), Role::kRecovered);
   const absl::Status settled = data_dir_.Settle();
   auto database = settled.ok() ? Database::Open(data_dir_.state(), options_) : settled;
   const MutexLock lock(mutex_);
@@ -53,7 +59,7 @@ absl::Status Replica::Recover() {
 
 absl::Status Replica::Become(Role role) {
   MutexLock lock(mutex_);
-  CHECK(role_ == (role == Role::kServing ? Role::kStarting : Role::kRecovered)) << "the replica has a role already";
+  CheckTransition(role_, role);
   Database* database = database_.get();
   lock.Unlock();
   if (role == Role::kFollower) database->BecomeFollower();

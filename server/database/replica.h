@@ -18,9 +18,6 @@ enum class Role {
   kStopped,
 };
 
-// Whether a replica may go from one role straight to the other.
-bool IsTransition(Role from, Role to);
-
 // This server's copy of its shard: the data directory, the database that is open on it, and the role that says what may
 // be done with them. A call that would make a transition that does not exist stops the process. Thread-safe.
 class Replica {

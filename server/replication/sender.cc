@@ -26,9 +26,11 @@ absl::Status SendRecords(CommitLog& log, const v1::FollowRequest& request, v1::F
   log.Await(&Watermarks::replicated, after + 1, deadline);
   uint64_t offset = request.records().next_offset();
   // The journal may be a record ahead. A follower that had that one would come back from beyond the ledger's history.
-  EMBER_ASSIGN_OR_RETURN(std::vector<std::string> records,
-                         log.journal().Read(after, log.watermarks().replicated, kFollowReplyBytes, offset));
-  for (std::string& record : records) reply.add_records(std::move(record));
+  auto records = log.journal().Read(after, log.watermarks().replicated, kFollowReplyBytes, offset);
+  // A copy takes the follower past a damaged record.
+  if (absl::IsDataLoss(records.status())) return Refuse(v1::Refusal::HISTORY_LOST, records.status().message());
+  EMBER_RETURN_IF_ERROR(records.status());
+  for (std::string& record : *records) reply.add_records(std::move(record));
   reply.set_next_offset(offset);
   return absl::OkStatus();
 }

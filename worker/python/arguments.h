@@ -78,7 +78,7 @@ inline Pooling ToPooling(py::handle value) {
   Refuse("pooling is 'sum', 'mean' or None, and", value);
 }
 
-// A list of emberps._lookup.NativeSlot, which must outlive this.
+// A list of emberps._native_slot.NativeSlot, which must outlive this.
 class Lookups {
  public:
   explicit Lookups(const py::list& slots) {

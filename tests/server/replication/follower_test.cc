@@ -3,7 +3,7 @@
 #include <random>
 #include <thread>
 
-#include "tests/worker/serving/test_site.h"
+#include "tests/site/test_site.h"
 
 namespace emberps {
 namespace {

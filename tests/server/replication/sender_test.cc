@@ -1,8 +1,8 @@
-// How a database answers its followers.
+#include "server/replication/sender.h"
+
 #include <numeric>
 
 #include "common/packed.h"
-#include "emberps_v1/follow.pb.h"
 #include "tests/server/test_database.h"
 #include "tests/support/run_program.h"
 #include "tests/support/status_matchers.h"
@@ -15,7 +15,7 @@ absl::StatusOr<v1::FollowReply> RecordsAfter(Database& database, const v1::Posit
   *request.mutable_position() = position;
   request.mutable_records();
   v1::FollowReply reply;
-  EMBER_RETURN_IF_ERROR(database.Lead(request, reply, Clock::now()));
+  EMBER_RETURN_IF_ERROR(SendToFollower(database, request, reply, Clock::now()));
   return reply;
 }
 
@@ -31,29 +31,33 @@ std::string Assignment(const std::string& table, size_t rows, size_t dim) {
   return record.SerializeAsString();
 }
 
-// Every record is in the journal a moment before it is numbered. A follower that had it then would come back from
-// beyond the source's history, and be told to copy everything afresh.
-TEST(Lead, KeepsBackARecordThatIsJournaledButNotNumberedYet) {
+// A follower that had a record from beyond the source's history would be told to copy everything afresh.
+TEST(Sender, SendsOnlyRecordsWhosePositionsItAcceptsWhileOneIsHalfApplied) {
   TestDatabase database;
-  const v1::Position start = database->ledger().position();
+  v1::Position position = database->ledger().position();
   ASSERT_OK(database.Create(Spec("name: 't' dim: 4 adam {}")));
-  // The moment lasts when a database that follows has no time to make room for a record larger than its cache.
+  const uint64_t sequence = database->ledger().position().sequence() + 1;
   const std::string record = Assignment("t", 100'000, 4);
-  ASSERT_TRUE(Eventually([&]() -> bool {
-    return FailsWith(database->Follow(record, Clock::now()), absl::StatusCode::kUnavailable, "the cache is full");
-  }));
+  {
+    // Without write-back, a record larger than the cache cannot be finished.
+    const MutexLock no_write_back(database->flusher().round_mutex);
+    EXPECT_ERROR(database->replayer().Add(Must(ParseEntry(sequence, record)), Clock::now()), kUnavailable,
+                 "the cache is full");
+  }
+  EXPECT_EQ(database->log().watermarks().applied, sequence - 1);
 
-  v1::Position position = start;
+  std::string last;
   for (v1::FollowReply reply; (reply = Must(RecordsAfter(*database, position))).records_size() > 0;) {
     position.set_sequence(position.sequence() + reply.records_size());
     EXPECT_EQ(reply.sequence(), database->ledger().position().sequence());
+    last = *reply.records().rbegin();
   }
   EXPECT_EQ(position.sequence(), database->ledger().position().sequence());
+  EXPECT_TRUE(last == record);
 
-  ASSERT_OK(database->Follow(record, Clock::now() + std::chrono::minutes(2)));
-  const v1::FollowReply reply = Must(RecordsAfter(*database, position));
-  ASSERT_EQ(reply.records_size(), 1);
-  EXPECT_TRUE(reply.records(0) == record);
+  ASSERT_OK(database->replayer().Finish(Clock::now() + std::chrono::minutes(2)));
+  EXPECT_EQ(database.Info("t").rows(), 100'000);
+  EXPECT_EQ(Must(RecordsAfter(*database, position)).records_size(), 0);
 }
 
 }  // namespace

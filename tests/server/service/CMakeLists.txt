@@ -1,2 +1,2 @@
-emberps_tests(service_tests emberps_worker emberps_service emberps_standard_proto emberps_faults)
-add_dependencies(service_tests ps_server ps_ctl)
+emberps_tests(server_service_tests emberps_worker emberps_service emberps_standard_proto emberps_faults)
+add_dependencies(server_service_tests ps_server ps_ctl)

@@ -240,6 +240,8 @@ TEST(IdleConnections, MakeWayForAWorker) {
   EXPECT_THAT(FileContent(folder.path() / "log"), testing::HasSubstr("at most 100 connections"));
 }
 
+using server::HeapTrimmer, server::Pool, server::ResidentBytes;
+
 TEST(HeapTrimmer, ReturnsWhatMallocWouldKeep) {
   if (IsSanitized(getpid())) GTEST_SKIP() << "malloc is the sanitizer's";
   constexpr size_t kBlockBytes = 64 << 10;
@@ -256,10 +258,10 @@ TEST(HeapTrimmer, ReturnsWhatMallocWouldKeep) {
 TEST(Pool, LendsNoMoreThanItHas) {
   Pool pool(10);
   Pool other(5);
-  Pool::Loan first;
+  Pool::Permit first;
   ASSERT_TRUE(first.GrowTo(pool, 6));
   {
-    Pool::Loan second;
+    Pool::Permit second;
     EXPECT_FALSE(second.GrowTo(pool, 5));
     EXPECT_TRUE(second.GrowTo(pool, 4));
     EXPECT_FALSE(first.GrowTo(pool, 7));

@@ -1,2 +1,2 @@
-emberps_tests(serving_tests emberps_worker_core)
+emberps_tests(serving_tests emberps_test_site)
 add_dependencies(serving_tests ps_server ps_ctl)

@@ -1,7 +1,7 @@
 // Half-size weights, stored and on the wire.
 #include <numeric>
 
-#include "tests/worker/serving/test_site.h"
+#include "tests/site/test_site.h"
 
 namespace emberps {
 namespace {

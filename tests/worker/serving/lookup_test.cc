@@ -2,7 +2,7 @@
 #include <cmath>
 #include <random>
 
-#include "tests/worker/serving/test_site.h"
+#include "tests/site/test_site.h"
 
 namespace emberps {
 namespace {

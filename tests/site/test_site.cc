@@ -1,4 +1,4 @@
-#include "tests/worker/serving/test_site.h"
+#include "tests/site/test_site.h"
 
 #include <numeric>
 #include <random>

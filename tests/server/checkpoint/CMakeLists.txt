@@ -1,0 +1,1 @@
+emberps_tests(server_checkpoint_tests emberps_checkpoint emberps_test_database)

@@ -1,0 +1,1 @@
+emberps_tests(server_database_tests emberps_test_database)

@@ -1,0 +1,1 @@
+emberps_tests(server_job_tests emberps_job)

@@ -1,0 +1,1 @@
+emberps_tests(server_log_tests emberps_test_database)

@@ -1,0 +1,2 @@
+emberps_tests(server_replication_tests emberps_replication emberps_test_database emberps_test_site)
+add_dependencies(server_replication_tests ps_server ps_ctl)

@@ -1,0 +1,2 @@
+emberps_tests(server_serving_tests emberps_test_site)
+add_dependencies(server_serving_tests ps_server ps_ctl)

@@ -1,0 +1,1 @@
+emberps_tests(server_storage_tests emberps_storage)

@@ -1,0 +1,1 @@
+emberps_layer(emberps_test_site PUBLIC emberps_worker_core emberps_test_support)
