@@ -7,7 +7,6 @@
 #include "common/table_spec.h"
 #include "server/log/recovery.h"
 #include "server/storage/data_dir.h"
-#include "server/table/row_reads.h"
 
 namespace emberps::server {
 
@@ -101,23 +100,6 @@ absl::Status Database::Write(v1::WriteRequest request, v1::WriteReply& reply, De
   EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, catalog().Find(created));
   *reply.mutable_table() = table->Describe();
   return absl::OkStatus();
-}
-
-absl::Status Database::Read(const v1::ReadRequest& request, v1::ReadReply& reply) {
-  EMBER_RETURN_IF_ERROR(ledger_->CheckPosition(request.seen()));
-  reply.set_origin(ledger_->origin());
-  reply.set_current_origin(ledger_->origin());
-  return ReadRows(catalog(), shard(), *cache_, request, reply);
-}
-
-absl::Status Database::Scan(const v1::ScanRequest& request, v1::ScanReply& reply, Deadline deadline) {
-  EMBER_RETURN_IF_ERROR(catalog().Find(request.table()).status());
-  uint64_t as_of = request.as_of();
-  EMBER_ASSIGN_OR_RETURN(const bool stored, flusher_->AwaitStored(as_of, deadline));
-  reply.set_as_of(as_of);
-  reply.set_origin(ledger_->origin());
-  reply.set_next_hash(request.first_hash());
-  return stored ? ScanRows(catalog(), *store_, request, reply) : absl::OkStatus();
 }
 
 void Database::Describe(bool brief, v1::ServerStatus& status) {

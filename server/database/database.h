@@ -27,8 +27,6 @@ class Database {
 
   // Commits a client's request, as Applier::Commit does.
   absl::Status Write(v1::WriteRequest request, v1::WriteReply& reply, Deadline deadline);
-  absl::Status Read(const v1::ReadRequest& request, v1::ReadReply& reply);
-  absl::Status Scan(const v1::ScanRequest& request, v1::ScanReply& reply, Deadline deadline);
   // A brief status leaves out the tables and the jobs.
   void Describe(bool brief, v1::ServerStatus& status);
 

@@ -7,8 +7,6 @@
 #include <grpcpp/support/method_handler.h>
 #include <openssl/crypto.h>
 
-#include <cstring>
-
 #include "absl/strings/strip.h"
 #include "common/refusal.h"
 #include "common/status.h"
@@ -155,10 +153,10 @@ Gate::~Gate() = default;
 
 void Gate::RegisterWith(grpc::ServerBuilder& builder) { builder.RegisterService(methods_.get()); }
 
-void Gate::AddUnary(const char* path, Rules rules, Unary handler) {
-  RpcCounters& counters = counters_.emplace_back(std::strrchr(path, '/') + 1);
+void Gate::AddUnary(const std::string& path, Rules rules, Unary handler) {
+  RpcCounters& counters = counters_.emplace_back(path.substr(path.rfind('/') + 1));
   methods_->Add<Methods::UnaryHandler>(
-      path, Methods::Type::NORMAL_RPC,
+      paths_.emplace_back(path).c_str(), Methods::Type::NORMAL_RPC,
       [this, rules, &counters, handler = std::move(handler)](Methods*, grpc::ServerContext* context,
                                                              const grpc::ByteBuffer* request, Answer* answer) {
         const Clock::time_point start = Clock::now();

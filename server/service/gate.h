@@ -89,10 +89,10 @@ class Gate {
   explicit Gate(const AccessOptions& access);
   ~Gate();
 
-  // `path` is "/SERVICE/METHOD", and lasts for ever. `handler` is absl::Status(Call&, Request&, Reply&), and may take
+  // `path` is "/SERVICE/METHOD". `handler` is absl::Status(Call&, Request&, Reply&), and may take
   // the request's content.
   template <class Request, class Reply, class Handler>
-  void Add(const char* path, Rules rules, Handler handler) {
+  void Add(const std::string& path, Rules rules, Handler handler) {
     AddUnary(path, rules, [handler](Call& call, grpc::ByteBuffer& in, grpc::ByteBuffer& out) {
       Request request;
       Reply reply;
@@ -115,13 +115,15 @@ class Gate {
   class Methods;
   using Unary = std::function<absl::Status(Call&, grpc::ByteBuffer&, grpc::ByteBuffer&)>;
 
-  void AddUnary(const char* path, Rules rules, Unary handler);
+  void AddUnary(const std::string& path, Rules rules, Unary handler);
   absl::Status Admit(const Call& call, const Rules& rules, size_t request_bytes, Pool::Permit& permit);
   Rights RightsOf(const grpc::ServerContext& context) const;
 
   const std::string token_;
   const std::string read_token_;
   InFlight in_flight_;
+  // gRPC keeps pointers to these.
+  std::deque<std::string> paths_;
   std::deque<RpcCounters> counters_;
   std::unique_ptr<Methods> methods_;
 };

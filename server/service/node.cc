@@ -4,6 +4,7 @@
 
 #include "common/status.h"
 #include "server/replication/sender.h"
+#include "server/table/row_reads.h"
 
 namespace emberps::server {
 
@@ -74,30 +75,43 @@ absl::Status Node::Describe(bool brief, v1::ServerStatus& status) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<Node::View> Node::ViewOf(uint64_t origin) {
+  if (models_) return View{models_->Use(origin), models_->cache(), models_->store(), nullptr};
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
+  return View{{database, &database->ledger()}, database->cache(), database->store(), &database->flusher()};
+}
+
 absl::Status Node::FindTable(const v1::FindTableRequest& request, v1::TableInfo& reply, Deadline deadline) {
-  std::shared_ptr<Table> table;
-  if (models_) {
-    EMBER_ASSIGN_OR_RETURN(table, models_->Use(request.origin())->catalog().Find(request.table()));
-  } else {
-    EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
-    EMBER_RETURN_IF_ERROR(database->ledger().CheckPosition(request.seen()));
-    EMBER_ASSIGN_OR_RETURN(table, database->catalog().Find(request.table()));
-    if (request.await_filled()) database->catalog().AwaitFilled(*table, deadline);
-  }
+  EMBER_ASSIGN_OR_RETURN(const View view, ViewOf(request.origin()));
+  if (!models_) EMBER_RETURN_IF_ERROR(view.ledger->CheckPosition(request.seen()));
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, view.ledger->catalog().Find(request.table()));
+  if (!models_ && request.await_filled()) view.ledger->catalog().AwaitFilled(*table, deadline);
   reply = table->Describe();
   return absl::OkStatus();
 }
 
-absl::Status Node::Read(const v1::ReadRequest& request, v1::ReadReply& reply) {
-  if (models_) return models_->Read(request, reply);
-  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
-  return database->Read(request, reply);
+absl::Status Node::Read(const v1::ReadRequest& request, v1::ReadReply& reply, absl::FunctionRef<absl::Status(size_t)> reserve) {
+  EMBER_ASSIGN_OR_RETURN(const View view, ViewOf(request.origin()));
+  EMBER_RETURN_IF_ERROR(reserve(ReadCost(view.ledger->catalog(), request)));
+  EMBER_RETURN_IF_ERROR(view.ledger->CheckPosition(request.seen()));
+  EMBER_RETURN_IF_ERROR(ReadRows(view.ledger->catalog(), replica_.options().shard, view.cache, request, reply));
+  reply.set_origin(view.ledger->origin());
+  reply.set_current_origin(models_ ? models_->Use(0)->origin() : reply.origin());
+  return absl::OkStatus();
 }
 
 absl::Status Node::Scan(const v1::ScanRequest& request, v1::ScanReply& reply, Deadline deadline) {
-  if (models_) return models_->Scan(request, reply);
-  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
-  return database->Scan(request, reply, deadline);
+  EMBER_ASSIGN_OR_RETURN(const View view, ViewOf(request.origin()));
+  EMBER_RETURN_IF_ERROR(view.ledger->catalog().Find(request.table()).status());
+  reply.set_origin(view.ledger->origin());
+  if (view.flusher != nullptr) {
+    uint64_t as_of = request.as_of();
+    EMBER_ASSIGN_OR_RETURN(const bool stored, view.flusher->AwaitStored(as_of, deadline));
+    reply.set_as_of(as_of);
+    reply.set_next_hash(request.first_hash());
+    if (!stored) return absl::OkStatus();
+  }
+  return ScanRows(view.ledger->catalog(), view.store, request, reply);
 }
 
 absl::Status Node::ServeFollower(const v1::FollowRequest& request, v1::FollowReply& reply, Deadline deadline) {

@@ -21,7 +21,8 @@ class Node {
   // Everything but the traffic. A brief status leaves out the tables and the jobs.
   absl::Status Describe(bool brief, v1::ServerStatus& status);
   absl::Status FindTable(const v1::FindTableRequest& request, v1::TableInfo& reply, Deadline deadline);
-  absl::Status Read(const v1::ReadRequest& request, v1::ReadReply& reply);
+  // `reserve` hears how much memory the read will take, and may refuse it.
+  absl::Status Read(const v1::ReadRequest& request, v1::ReadReply& reply, absl::FunctionRef<absl::Status(size_t bytes)> reserve);
   absl::Status Scan(const v1::ScanRequest& request, v1::ScanReply& reply, Deadline deadline);
   absl::Status ServeFollower(const v1::FollowRequest& request, v1::FollowReply& reply, Deadline deadline);
   absl::Status Checkpoint(const v1::CheckpointRequest& request, v1::CheckpointReply& reply, Deadline deadline);
@@ -30,12 +31,22 @@ class Node {
   absl::Status Close();
 
  private:
+  // What reads are answered from. It stays in place for as long as `ledger` is held.
+  struct View {
+    std::shared_ptr<const Ledger> ledger;
+    RowCache& cache;
+    const RowStore& store;
+    // Null for a served checkpoint, which is wholly in its store.
+    Flusher* flusher;
+  };
+
   Node(const ServerOptions& options, DataDir data_dir) : replica_(options, std::move(data_dir)) {}
 
   absl::Status StartAsPrimary();
   absl::Status RestoreAtStart();
   absl::Status StartAsFollower();
   absl::Status StartServing();
+  absl::StatusOr<View> ViewOf(uint64_t origin);
 
   Replica replica_;
   std::optional<CheckpointHandler> checkpoints_{std::in_place, replica_};

@@ -2,9 +2,9 @@
 
 #include <atomic>
 
+#include "rpc/methods.h"
 #include "server/service/gate.h"
 #include "server/service/node.h"
-#include "server/service/read_cost.h"
 
 namespace emberps::server {
 
@@ -26,17 +26,12 @@ class Service {
  private:
   // `handler` is absl::Status(Node&, Call&, Request&, Reply&). For a primary it takes a Database& first instead.
   template <class Request, class Reply, class Handler>
-  void Add(const char* path, Gate::Rules rules, Handler handler);
+  void Add(Method<Request, Reply> method, Gate::Rules rules, Handler handler);
   template <class Request, class Reply, class Handler>
-  void AddForPrimary(const char* path, Gate::Rules rules, Handler handler);
-
-  void AddReads();
-  void AddChanges();
-  void AddJobCalls();
+  void AddForPrimary(Method<Request, Reply> method, Gate::Rules rules, Handler handler);
 
   Gate& gate_;
   std::atomic<Node*> node_ = nullptr;
-  ReadCost read_cost_;
   std::atomic<uint64_t> reads_ = 0;
   std::atomic<uint64_t> writes_ = 0;
   std::atomic<uint64_t> bytes_ = 0;

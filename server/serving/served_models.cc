@@ -8,7 +8,6 @@
 #include "common/status.h"
 #include "server/checkpoint/restore.h"
 #include "server/checkpoint/serving_copy.h"
-#include "server/table/row_reads.h"
 
 namespace emberps::server {
 namespace {
@@ -134,21 +133,6 @@ BackgroundTask::Pause ServedModels::WarmUp() {
     LOG_IF(WARNING, !loaded.ok()) << "cannot fill the cache: " << loaded.message();
   }
   return std::nullopt;
-}
-
-absl::Status ServedModels::Read(const v1::ReadRequest& request, v1::ReadReply& reply) {
-  const std::shared_ptr<const Ledger> model = Use(request.origin());
-  EMBER_RETURN_IF_ERROR(model->CheckPosition(request.seen()));
-  EMBER_RETURN_IF_ERROR(ReadRows(model->catalog(), options_.shard, *cache_, request, reply));
-  reply.set_origin(model->origin());
-  reply.set_current_origin(Use(0)->origin());
-  return absl::OkStatus();
-}
-
-absl::Status ServedModels::Scan(const v1::ScanRequest& request, v1::ScanReply& reply) const {
-  const std::shared_ptr<const Ledger> model = Use(request.origin());
-  reply.set_origin(model->origin());
-  return ScanRows(model->catalog(), *store_, request, reply);
 }
 
 void ServedModels::Describe(bool brief, v1::ServerStatus& status) {

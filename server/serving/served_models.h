@@ -36,9 +36,8 @@ class ServedModels {
   // The tables of that checkpoint, or else of the current one. Their rows stay for as long as the result is held. An id
   // stands for a name and a size, so that a reader's handles go on to those of the next checkpoint that they fit.
   std::shared_ptr<const Ledger> Use(uint64_t save_id) const;
-
-  absl::Status Read(const v1::ReadRequest& request, v1::ReadReply& reply);
-  absl::Status Scan(const v1::ScanRequest& request, v1::ScanReply& reply) const;
+  RowCache& cache() { return *cache_; }
+  const RowStore& store() const { return *store_; }
   void Describe(bool brief, v1::ServerStatus& status);
 
  private:

@@ -33,21 +33,15 @@ absl::StatusOr<File> File::Open(const fs::path& path, int flags) {
   return File(path, descriptor);
 }
 
-File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
-
-File::~File() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
 absl::StatusOr<uint64_t> File::Size() const {
   struct stat info {};
-  if (fstat(descriptor_, &info) != 0) return Failure("examine", path_);
+  if (fstat(descriptor_.get(), &info) != 0) return Failure("examine", path_);
   return info.st_size;
 }
 
 absl::Status File::ReadAt(uint64_t offset, std::span<char> buffer) const {
   while (!buffer.empty()) {
-    const ssize_t count = TEMP_FAILURE_RETRY(pread(descriptor_, buffer.data(), buffer.size(), offset));
+    const ssize_t count = TEMP_FAILURE_RETRY(pread(descriptor_.get(), buffer.data(), buffer.size(), offset));
     if (count < 0) return Failure("read", path_);
     if (count == 0) return absl::DataLossError(absl::StrCat(Quoted(path_.string()), " ends early, at offset ", offset));
     buffer = buffer.subspan(count);
@@ -62,7 +56,7 @@ absl::Status File::WriteAt(uint64_t offset, std::initializer_list<absl::string_v
     if (!piece.empty()) left.push_back({const_cast<char*>(piece.data()), piece.size()});
   }
   while (!left.empty()) {
-    const ssize_t count = TEMP_FAILURE_RETRY(pwritev(descriptor_, left.data(), static_cast<int>(left.size()), offset));
+    const ssize_t count = TEMP_FAILURE_RETRY(pwritev(descriptor_.get(), left.data(), static_cast<int>(left.size()), offset));
     if (count < 0) return Failure("write", path_);
     offset += count;
     for (size_t done = count; done > 0;) {
@@ -76,17 +70,17 @@ absl::Status File::WriteAt(uint64_t offset, std::initializer_list<absl::string_v
 }
 
 absl::Status File::Truncate(uint64_t size) const {
-  return ftruncate(descriptor_, static_cast<off_t>(size)) == 0 ? absl::OkStatus() : Failure("truncate", path_);
+  return ftruncate(descriptor_.get(), static_cast<off_t>(size)) == 0 ? absl::OkStatus() : Failure("truncate", path_);
 }
 
-absl::Status File::Sync() const { return fdatasync(descriptor_) == 0 ? absl::OkStatus() : Failure("sync", path_); }
+absl::Status File::Sync() const { return fdatasync(descriptor_.get()) == 0 ? absl::OkStatus() : Failure("sync", path_); }
 
 void File::Uncache(uint64_t end) const {
-  if (end > 0) posix_fadvise(descriptor_, 0, static_cast<off_t>(end), POSIX_FADV_DONTNEED);
+  if (end > 0) posix_fadvise(descriptor_.get(), 0, static_cast<off_t>(end), POSIX_FADV_DONTNEED);
 }
 
 absl::StatusOr<bool> File::TryLock() const {
-  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return true;
+  if (flock(descriptor_.get(), LOCK_EX | LOCK_NB) == 0) return true;
   if (errno == EWOULDBLOCK) return false;
   return Failure("lock", path_);
 }

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "common/file_descriptor.h"
 
 // Files with errors as statuses that name the path. A missing file is NOT_FOUND, and any other failure UNAVAILABLE.
 namespace emberps::server {
@@ -17,10 +18,6 @@ class File {
  public:
   // `flags` are those of open(2).
   static absl::StatusOr<File> Open(const std::filesystem::path& path, int flags);
-
-  File(File&& other) noexcept;
-  File& operator=(File&&) = delete;
-  ~File();
 
   const std::filesystem::path& path() const { return path_; }
   absl::StatusOr<uint64_t> Size() const;
@@ -41,7 +38,7 @@ class File {
   File(std::filesystem::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
 
   std::filesystem::path path_;
-  int descriptor_;
+  FileDescriptor descriptor_;
 };
 
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);

@@ -271,19 +271,9 @@ uint64_t Journal::released() const {
   return segments_.empty() ? appended_ : segments_.front()->first_sequence - 1;
 }
 
-uint64_t Journal::bytes() const {
-  const MutexLock lock(mutex_);
-  return bytes_;
-}
-
 uint64_t Journal::open_segment_bytes() const {
   const MutexLock lock(mutex_);
   return segments_.empty() ? 0 : segments_.back()->bytes;
-}
-
-uint64_t Journal::bytes_ever_appended() const {
-  const MutexLock lock(mutex_);
-  return bytes_ever_appended_;
 }
 
 }  // namespace emberps::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <filesystem>
@@ -51,9 +52,9 @@ class Journal {
 
   // The journal holds the records after this one.
   uint64_t released() const;
-  uint64_t bytes() const;
+  uint64_t bytes() const { return bytes_; }
   uint64_t open_segment_bytes() const;
-  uint64_t bytes_ever_appended() const;
+  uint64_t bytes_ever_appended() const { return bytes_ever_appended_; }
 
  private:
   struct Segment {
@@ -84,9 +85,9 @@ class Journal {
   std::deque<std::shared_ptr<Segment>> segments_ ABSL_GUARDED_BY(mutex_);
   bool start_segment_ ABSL_GUARDED_BY(mutex_) = true;
   uint64_t appended_ ABSL_GUARDED_BY(mutex_) = 0;
-  uint64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  uint64_t bytes_ever_appended_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status broken_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<uint64_t> bytes_ = 0;
+  std::atomic<uint64_t> bytes_ever_appended_ = 0;
 };
 
 }  // namespace emberps::server

@@ -16,8 +16,7 @@
 
 #include "common/status.h"
 #include "server/storage/file.h"
-#include "server/storage/store_errors.h"
-#include "server/storage/store_reads.h"
+#include "server/storage/store_env.h"
 
 namespace emberps::server {
 namespace {
@@ -122,7 +121,7 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
   options.create_if_missing = true;
   options.create_missing_column_families = true;
   options.max_open_files = 4096;
-  store->env_ = SurviveDiskErrors(FilesWithOverlappedReads(), options);
+  store->env_ = InstallStoreEnv(options);
   options.max_manifest_file_size = uint64_t{16} << 20;
   options.stats_dump_period_sec = 0;
   options.allow_fallocate = false;

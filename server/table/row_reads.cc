@@ -75,6 +75,21 @@ absl::Status CopyOut(const RequestRows& wanted, bool initialize, size_t floats, 
 
 }  // namespace
 
+size_t ReadCost(const Catalog& catalog, const v1::ReadRequest& request) {
+  // An id's key, and its place in the cache's lists.
+  constexpr size_t kBytesPerId = 32;
+  size_t bytes = 0;
+  for (const Asked& asked : request.blocks()) {
+    // The read itself reports a table that is missing.
+    const absl::StatusOr<std::shared_ptr<Table>> table = catalog.Find(asked.table());
+    const size_t ids = asked.ids().size() / sizeof(uint64_t);
+    // An empty bag has a row in the reply too, and the reply exists twice while it is encoded.
+    const size_t rows = std::max(ids, asked.bag_sizes().size() / sizeof(uint32_t));
+    bytes += ids * kBytesPerId + (table.ok() ? rows * 2 * (*table)->dim * sizeof(float) : 0);
+  }
+  return bytes;
+}
+
 absl::Status ReadRows(const Catalog& catalog, Shard shard, RowCache& cache, const v1::ReadRequest& request,
                       v1::ReadReply& reply) {
   if (!v1::ReadRequest::Missing_IsValid(request.missing())) {

@@ -69,6 +69,10 @@ ServerOptions SmallServer(const std::filesystem::path& folder) {
 
 Deadline Soon() { return Clock::now() + std::chrono::seconds(5); }
 
+absl::Status Read(Node& server, const v1::ReadRequest& request, v1::ReadReply& reply) {
+  return server.Read(request, reply, [](size_t /*bytes*/) { return absl::OkStatus(); });
+}
+
 absl::Status Write(Node& server, const v1::WriteRequest& request) {
   v1::WriteReply reply;
   return Required(server.replica().UseAsPrimary())->Write(request, reply, Soon());
@@ -101,7 +105,7 @@ void UseAndClose(Node& server) {
     v1::ReadRequest read = SampleRead();
     read.mutable_blocks(0)->mutable_table()->set_name(name);
     v1::ReadReply rows;
-    server.Read(read, rows).IgnoreError();
+    Read(server, read, rows).IgnoreError();
     if (server.replica().UseAsPrimary().ok()) {
       Write(server, RowsChange(v1::RowChange::PUSH, name, kIds.size(), table.spec().dim())).IgnoreError();
     }

@@ -15,6 +15,7 @@ using server::Node;
 ServerOptions SmallServer(const std::filesystem::path& folder);
 
 Deadline Soon();
+absl::Status Read(Node& server, const v1::ReadRequest& request, v1::ReadReply& reply);
 absl::Status Write(Node& server, const v1::WriteRequest& request);
 
 // Histories that each make a table of another kind, named "t", and change it in every way that it allows.

@@ -67,7 +67,7 @@ void Run(const Input& input) {
       Write(server, write).IgnoreError();
     } else if (v1::ReadRequest read; kind == kRead && read.ParseFromString(bytes)) {
       v1::ReadReply reply;
-      if (server.Read(read, reply).ok()) Require(reply.blocks_size() == read.blocks_size(), "a block is not answered");
+      if (Read(server, read, reply).ok()) Require(reply.blocks_size() == read.blocks_size(), "a block is not answered");
     } else if (v1::ScanRequest scan; kind == kScan && scan.ParseFromString(bytes)) {
       v1::ScanReply reply;
       server.Scan(scan, reply, Soon()).IgnoreError();

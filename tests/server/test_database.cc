@@ -4,6 +4,7 @@
 
 #include "common/packed.h"
 #include "common/random_id.h"
+#include "server/table/row_reads.h"
 #include "tests/support/run_program.h"
 #include "tests/support/status_matchers.h"
 
@@ -68,7 +69,7 @@ absl::StatusOr<std::vector<float>> TestDatabase::Read(const std::string& table, 
   request.add_blocks()->mutable_table()->set_name(table);
   AppendPacked(*request.mutable_blocks(0)->mutable_ids(), ids);
   v1::ReadReply reply;
-  EMBER_RETURN_IF_ERROR(database_->Read(request, reply));
+  EMBER_RETURN_IF_ERROR(ReadRows(database_->catalog(), options.shard, database_->cache(), request, reply));
   const std::span<const float> values = Unpacked<float>(reply.blocks(0).values());
   return std::vector<float>(values.begin(), values.end());
 }

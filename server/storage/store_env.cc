@@ -1,4 +1,4 @@
-#include "server/storage/store_errors.h"
+#include "server/storage/store_env.h"
 
 #include <glog/logging.h>
 #include <rocksdb/db.h>
@@ -29,13 +29,35 @@ class ErrorLog final : public rocksdb::Logger {
   void LogHeader(const char* /*format*/, va_list /*arguments*/) override {}
 };
 
+// Debian's RocksDB has no io_uring, and would otherwise wait for the disk once per block of a MultiGet.
+class OverlappedFile final : public rocksdb::FSRandomAccessFileOwnerWrapper {
+ public:
+  using FSRandomAccessFileOwnerWrapper::FSRandomAccessFileOwnerWrapper;
+
+  rocksdb::IOStatus MultiRead(rocksdb::FSReadRequest* requests, size_t count, const rocksdb::IOOptions& options,
+                              rocksdb::IODebugContext* context) override {
+    // The first is read at once anyway. A failure here is one that the read will meet again.
+    for (size_t i = 1; i < count; ++i) {
+      Prefetch(requests[i].offset, requests[i].len, options, context).PermitUncheckedError();
+    }
+    return target()->MultiRead(requests, count, options, context);
+  }
+};
+
 // A write to the manifest that failed may have reached the disk all the same, so the table files that it names must
 // stay until a new manifest is in place. A failed ingestion would delete them.
-class CautiousFiles final : public rocksdb::FileSystemWrapper {
+class StoreFiles final : public rocksdb::FileSystemWrapper {
  public:
-  using FileSystemWrapper::FileSystemWrapper;
+  StoreFiles() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
 
-  const char* Name() const override { return "emberps.CautiousFiles"; }
+  const char* Name() const override { return "emberps.StoreFiles"; }
+  rocksdb::IOStatus NewRandomAccessFile(const std::string& path, const rocksdb::FileOptions& options,
+                                        std::unique_ptr<rocksdb::FSRandomAccessFile>* file,
+                                        rocksdb::IODebugContext* context) override {
+    rocksdb::IOStatus status = target()->NewRandomAccessFile(path, options, file, context);
+    if (status.ok()) *file = std::make_unique<OverlappedFile>(std::move(*file));
+    return status;
+  }
   rocksdb::IOStatus DeleteFile(const std::string& path, const rocksdb::IOOptions& options,
                                rocksdb::IODebugContext* context) override {
     if (manifest_in_doubt && path.ends_with(".sst")) return rocksdb::IOStatus::OK();
@@ -50,7 +72,7 @@ class CautiousFiles final : public rocksdb::FileSystemWrapper {
 // manifest if the old one failed.
 class ErrorListener final : public rocksdb::EventListener {
  public:
-  explicit ErrorListener(std::shared_ptr<CautiousFiles> files) : files_(std::move(files)) {}
+  explicit ErrorListener(std::shared_ptr<StoreFiles> files) : files_(std::move(files)) {}
 
   void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
     if (!error->IsIOError()) return;
@@ -72,18 +94,17 @@ class ErrorListener final : public rocksdb::EventListener {
     LOG_IF(WARNING, !enabled.ok()) << "RocksDB: " << enabled.ToString();
   }
 
-  const std::shared_ptr<CautiousFiles> files_;
+  const std::shared_ptr<StoreFiles> files_;
 };
 
 }  // namespace
 
-std::shared_ptr<rocksdb::Env> SurviveDiskErrors(const std::shared_ptr<rocksdb::FileSystem>& files,
-                                                rocksdb::DBOptions& options) {
-  const auto cautious = std::make_shared<CautiousFiles>(files);
-  std::shared_ptr<rocksdb::Env> env = rocksdb::NewCompositeEnv(cautious);
+std::shared_ptr<rocksdb::Env> InstallStoreEnv(rocksdb::DBOptions& options) {
+  const auto files = std::make_shared<StoreFiles>();
+  std::shared_ptr<rocksdb::Env> env = rocksdb::NewCompositeEnv(files);
   options.env = env.get();
   options.info_log = std::make_shared<ErrorLog>();
-  options.listeners.push_back(std::make_shared<ErrorListener>(cautious));
+  options.listeners.push_back(std::make_shared<ErrorListener>(files));
   return env;
 }
 
