@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "emberps_v1/checkpoint.pb.h"
-#include "server/checkpoint/part_reader.h"
+#include "server/checkpoint/part_file.h"
 
 namespace emberps::server {
 

@@ -2,7 +2,6 @@
 
 #include <glog/logging.h>
 
-#include "common/status.h"
 #include "common/text.h"
 
 namespace emberps::server {

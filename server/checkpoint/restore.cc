@@ -23,15 +23,15 @@ uint64_t LatestCut(const v1::Manifest& manifest) {
 }
 
 // One saved shard, opened.
-struct Source {
+struct OpenedShard {
   Shard shard;
   const v1::SavedShard* listed;
   std::vector<PartReader> chain;
 };
 
 // Gives `sink` the rows of the manifest's table `number` that both `source` and `wanted` own.
-absl::Status ReadTable(const v1::Manifest& manifest, int number, const Source& source, Shard wanted, Progress& progress,
-                       RowSink sink) {
+absl::Status ReadTable(const v1::Manifest& manifest, int number, const OpenedShard& source, Shard wanted,
+                       Progress& progress, RowSink sink) {
   const uint64_t first = std::max(source.shard.first_hash(), wanted.first_hash());
   const uint64_t last = std::min(source.shard.last_hash(), wanted.last_hash());
   const v1::SavedShard::Table& listed = source.listed->tables(number);
@@ -56,11 +56,12 @@ absl::Status ReadTable(const v1::Manifest& manifest, int number, const Source& s
   return progress.Reached(before + rows);
 }
 
-absl::StatusOr<Source> OpenSource(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, uint32_t index) {
+absl::StatusOr<OpenedShard> OpenShard(const CheckpointFolder& checkpoint, const v1::Manifest& manifest,
+                                      uint32_t index) {
   EMBER_ASSIGN_OR_RETURN(std::vector<PartReader> chain, checkpoint.OpenParts(manifest, index));
-  return Source{{index, static_cast<uint32_t>(manifest.shards_size())},
-                &manifest.shards(static_cast<int>(index)),
-                std::move(chain)};
+  return OpenedShard{{index, static_cast<uint32_t>(manifest.shards_size())},
+                     &manifest.shards(static_cast<int>(index)),
+                     std::move(chain)};
 }
 
 }  // namespace
@@ -70,14 +71,14 @@ absl::Status ReadSavedShard(const CheckpointFolder& checkpoint, const v1::Manife
                             absl::FunctionRef<absl::Status(int table, uint64_t hash, absl::string_view row)> sink) {
   for (const v1::SavedShard& saved : manifest.shards()) progress.total += RowsIn(saved) / shard.count;
   const auto saved_shards = static_cast<uint32_t>(manifest.shards_size());
-  std::vector<Source> sources;
+  std::vector<OpenedShard> sources;
   for (uint32_t index = RangeOf(shard.first_hash(), saved_shards); index <= RangeOf(shard.last_hash(), saved_shards);
        ++index) {
-    EMBER_ASSIGN_OR_RETURN(sources.emplace_back(), OpenSource(checkpoint, manifest, index));
+    EMBER_ASSIGN_OR_RETURN(sources.emplace_back(), OpenShard(checkpoint, manifest, index));
   }
   for (int number = 0; number < manifest.tables_size(); ++number) {
     const auto put = [&](uint64_t hash, absl::string_view row) { return sink(number, hash, row); };
-    for (const Source& source : sources)
+    for (const OpenedShard& source : sources)
       EMBER_RETURN_IF_ERROR(ReadTable(manifest, number, source, shard, progress, put));
   }
   return absl::OkStatus();
@@ -118,7 +119,7 @@ absl::Status VerifyCheckpoint(const CheckpointFolder& checkpoint, const v1::Mani
     progress.total += RowsIn(manifest.shards(static_cast<int>(index)));
   }
   for (uint32_t index = shard.index; index < saved_shards; index += shard.count) {
-    EMBER_ASSIGN_OR_RETURN(const Source source, OpenSource(checkpoint, manifest, index));
+    EMBER_ASSIGN_OR_RETURN(const OpenedShard source, OpenShard(checkpoint, manifest, index));
     for (int number = 0; number < manifest.tables_size(); ++number) {
       const auto ignore = [](uint64_t, absl::string_view) { return absl::OkStatus(); };
       EMBER_RETURN_IF_ERROR(ReadTable(manifest, number, source, source.shard, progress, ignore));

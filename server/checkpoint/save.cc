@@ -7,7 +7,6 @@
 #include "common/text.h"
 #include "server/checkpoint/checkpoint_folder.h"
 #include "server/checkpoint/cut.h"
-#include "server/checkpoint/part_writer.h"
 #include "server/checkpoint/serving_copy.h"
 
 namespace emberps::server {

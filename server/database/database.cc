@@ -5,10 +5,24 @@
 #include "common/random_id.h"
 #include "common/status.h"
 #include "common/table_spec.h"
-#include "server/log/recovery.h"
 #include "server/storage/data_dir.h"
 
 namespace emberps::server {
+namespace {
+
+// For write-back to make room. It logs why it cannot.
+Deadline RecoveryDeadline() { return Clock::now() + std::chrono::minutes(10); }
+
+// Reads a table into the cache in one pass, if that costs less than the misses that it saves.
+absl::Status WarmUp(const Table& table, uint64_t journal_bytes, RowCache& cache) {
+  // A miss costs about as much as scanning this many rows.
+  constexpr uint64_t kRowsPerMiss = 30;
+  const uint64_t journal_rows = journal_bytes / (sizeof(uint64_t) + table.dim * sizeof(float));
+  if (journal_rows * kRowsPerMiss < static_cast<uint64_t>(table.rows)) return absl::OkStatus();
+  return cache.Preload(table.key_prefix, table.row_floats, table.rows, /*stop=*/false);
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::path& folder,
                                                          const ServerOptions& options) {
@@ -35,8 +49,34 @@ absl::Status Database::Recover() {
   flusher_.emplace(folder_, *log_, catalog(), *store_, std::move(write_back), point);
   applier_.emplace(shard(), *ledger_, *log_, *cache_, *flusher_, newest_stored_);
   replayer_.emplace(*applier_);
-  EMBER_RETURN_IF_ERROR(WithContext(ReplayJournal(*log_, *replayer_, catalog(), *cache_), "cannot replay the journal"));
-  replayed_ = log_->watermarks().appended > point.sequence();
+  return WithContext(ReplayJournal(), "cannot replay the journal");
+}
+
+absl::Status Database::ReplayJournal() {
+  const Clock::time_point start = Clock::now();
+  Clock::time_point reported = start;
+  const uint64_t total_bytes = log_->journal().bytes();
+  uint64_t bytes = 0;
+  std::set<uint32_t> tables_met;
+  const auto replay = [&](uint64_t sequence, std::string payload) -> absl::Status {
+    bytes += sizeof(FrameHeader) + payload.size();
+    if (++replayed_ == 1 || SecondsSince(reported) >= 2) {
+      LOG(INFO) << "replaying the journal: " << (bytes >> 20) << " of " << (total_bytes >> 20) << " MB";
+      reported = Clock::now();
+    }
+    EMBER_ASSIGN_OR_RETURN(LogEntry entry, ParseEntry(sequence, std::move(payload)));
+    for (const v1::RowBlock& block : entry.record.request().rows().blocks()) {
+      // The applier reports a table that is missing.
+      const absl::StatusOr<std::shared_ptr<Table>> table = catalog().Find(block.table());
+      if (!table.ok() || !tables_met.insert((*table)->key_prefix).second) continue;
+      EMBER_RETURN_IF_ERROR(WarmUp(**table, total_bytes, *cache_));
+    }
+    return replayer_->Add(std::move(entry), RecoveryDeadline());
+  };
+  EMBER_RETURN_IF_ERROR(log_->journal().Replay(log_->watermarks().appended, replay));
+  EMBER_RETURN_IF_ERROR(replayer_->Finish(RecoveryDeadline()));
+  LOG_IF(INFO, replayed_ > 0) << "replayed " << replayed_ << " records in " << SecondsSince(start) << " s";
+  log_->EndRecovery();
   return absl::OkStatus();
 }
 
@@ -79,7 +119,7 @@ absl::Status Database::DeclareTables() {
 }
 
 void Database::StartBackgroundWork(bool primary) {
-  if (replayed_) flusher_->Request();
+  if (replayed_ > 0) flusher_->Request();
   flusher_->Start();
   sweeper_.emplace(*ledger_, *cache_, *store_, *flusher_, primary ? &*applier_ : nullptr);
 }

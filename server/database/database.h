@@ -48,6 +48,7 @@ class Database {
       : folder_(std::move(folder)), options_(std::move(options)) {}
 
   absl::Status Recover();
+  absl::Status ReplayJournal();
   absl::Status DeclareTables();
   void StartBackgroundWork(bool primary);
 
@@ -55,7 +56,7 @@ class Database {
   const ServerOptions options_;
   // No stored row had a stamp above this at the start.
   uint64_t newest_stored_ = 0;
-  bool replayed_ = false;
+  uint64_t replayed_ = 0;
 
   // Each part uses only those above it.
   std::unique_ptr<RowStore> store_;

@@ -2,7 +2,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "server/job/decision.h"
+#include "server/job/job_state.h"
 #include "server/table/catalog.h"
 
 namespace emberps::server {

@@ -8,7 +8,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "emberps_v1/status.pb.h"
 #include "server/service/heap_trimmer.h"
 
 namespace emberps::server {

@@ -2,12 +2,9 @@
 
 #include <string>
 
+#include "emberps_v1/status.pb.h"
 #include "server/service/connections.h"
 #include "server/service/gate.h"
-
-namespace emberps::v1 {
-class ServerStatus;
-}
 
 namespace emberps::server {
 

@@ -58,7 +58,6 @@ absl::Status Node::StartServing() {
     return absl::FailedPreconditionError("--serve needs a data directory of its own, but this one has been trained in");
   }
   EMBER_ASSIGN_OR_RETURN(models_, ServedModels::Open(replica_.data_dir().served(), replica_.options()));
-  EMBER_RETURN_IF_ERROR(WithContext(loader_.emplace(replica_.options(), *models_).ServeByFlag(), "--serve"));
   return replica_.Become(Role::kServing);
 }
 
@@ -90,7 +89,8 @@ absl::Status Node::FindTable(const v1::FindTableRequest& request, v1::TableInfo&
   return absl::OkStatus();
 }
 
-absl::Status Node::Read(const v1::ReadRequest& request, v1::ReadReply& reply, absl::FunctionRef<absl::Status(size_t)> reserve) {
+absl::Status Node::Read(const v1::ReadRequest& request, v1::ReadReply& reply,
+                        absl::FunctionRef<absl::Status(size_t)> reserve) {
   EMBER_ASSIGN_OR_RETURN(const View view, ViewOf(request.origin()));
   EMBER_RETURN_IF_ERROR(reserve(ReadCost(view.ledger->catalog(), request)));
   EMBER_RETURN_IF_ERROR(view.ledger->CheckPosition(request.seen()));
@@ -121,7 +121,7 @@ absl::Status Node::ServeFollower(const v1::FollowRequest& request, v1::FollowRep
 }
 
 absl::Status Node::Checkpoint(const v1::CheckpointRequest& request, v1::CheckpointReply& reply, Deadline deadline) {
-  if (loader_ && request.has_serve()) return loader_->Serve(request, reply, deadline);
+  if (models_ && request.has_serve()) return models_->Serve(request, reply, deadline);
   return checkpoints_->Handle(request, reply, deadline);
 }
 

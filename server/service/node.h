@@ -5,7 +5,7 @@
 
 #include "server/checkpoint/checkpoint_handler.h"
 #include "server/replication/follower.h"
-#include "server/serving/model_loader.h"
+#include "server/serving/served_models.h"
 
 namespace emberps::server {
 
@@ -22,7 +22,8 @@ class Node {
   absl::Status Describe(bool brief, v1::ServerStatus& status);
   absl::Status FindTable(const v1::FindTableRequest& request, v1::TableInfo& reply, Deadline deadline);
   // `reserve` hears how much memory the read will take, and may refuse it.
-  absl::Status Read(const v1::ReadRequest& request, v1::ReadReply& reply, absl::FunctionRef<absl::Status(size_t bytes)> reserve);
+  absl::Status Read(const v1::ReadRequest& request, v1::ReadReply& reply,
+                    absl::FunctionRef<absl::Status(size_t bytes)> reserve);
   absl::Status Scan(const v1::ScanRequest& request, v1::ScanReply& reply, Deadline deadline);
   absl::Status ServeFollower(const v1::FollowRequest& request, v1::FollowReply& reply, Deadline deadline);
   absl::Status Checkpoint(const v1::CheckpointRequest& request, v1::CheckpointReply& reply, Deadline deadline);
@@ -51,9 +52,8 @@ class Node {
   Replica replica_;
   std::optional<CheckpointHandler> checkpoints_{std::in_place, replica_};
   std::optional<Follower> follower_;
-  // Under --serve, these take the place of the replica's database.
+  // Under --serve, this takes the place of the replica's database.
   std::unique_ptr<ServedModels> models_;
-  std::optional<ModelLoader> loader_;
 };
 
 }  // namespace emberps::server

@@ -33,10 +33,11 @@ bool Service::live() {
 
 template <class Request, class Reply, class Handler>
 void Service::Add(Method<Request, Reply> method, Gate::Rules rules, Handler handler) {
-  gate_.Add<Request, Reply>(absl::StrCat("/emberps.v1.ParameterServer/", method.name), rules, [this, handler](Call& call, Request& request, Reply& reply) {
-    Node* node = node_;
-    return node == nullptr ? NotReady() : handler(*node, call, request, reply);
-  });
+  gate_.Add<Request, Reply>(absl::StrCat("/emberps.v1.ParameterServer/", method.name), rules,
+                            [this, handler](Call& call, Request& request, Reply& reply) {
+                              Node* node = node_;
+                              return node == nullptr ? NotReady() : handler(*node, call, request, reply);
+                            });
 }
 
 template <class Request, class Reply, class Handler>
@@ -66,36 +67,41 @@ Service::Service(Gate& gate) : gate_(gate) {
     EMBER_RETURN_IF_ERROR(call.Reserve(kPageBytes));
     return node.Scan(request, reply, call.WaitDeadline());
   });
-  Add(kFollow, {.rights = Rights::kRead, .permits = &InFlight::followers}, [](Node& node, Call& call, auto& request, auto& reply) {
-    if (request.has_rows()) EMBER_RETURN_IF_ERROR(call.Reserve(kPageBytes));
-    return node.ServeFollower(request, reply, call.WaitDeadline());
-  });
-  Add(kCheckpoint, {.rights = Rights::kRead, .bulky = true, .permits = nullptr}, [](Node& node, Call& call, auto& request, auto& reply) {
-    // These two change nothing, but read whole manifests.
-    const bool looks = request.has_list() || request.has_describe();
-    EMBER_RETURN_IF_ERROR(looks ? call.Reserve(kPageBytes) : call.Require(Rights::kFull));
-    return node.Checkpoint(request, reply, call.WaitDeadline());
-  });
+  Add(kFollow, {.rights = Rights::kRead, .permits = &InFlight::followers},
+      [](Node& node, Call& call, auto& request, auto& reply) {
+        if (request.has_rows()) EMBER_RETURN_IF_ERROR(call.Reserve(kPageBytes));
+        return node.ServeFollower(request, reply, call.WaitDeadline());
+      });
+  Add(kCheckpoint, {.rights = Rights::kRead, .bulky = true, .permits = nullptr},
+      [](Node& node, Call& call, auto& request, auto& reply) {
+        // These two change nothing, but read whole manifests.
+        const bool looks = request.has_list() || request.has_describe();
+        EMBER_RETURN_IF_ERROR(looks ? call.Reserve(kPageBytes) : call.Require(Rights::kFull));
+        return node.Checkpoint(request, reply, call.WaitDeadline());
+      });
 
-  AddForPrimary(kWrite, {.rights = Rights::kFull, .bulky = true}, [this](Database& database, Call& call, auto& request, auto& reply) {
-    if (request.has_rows()) {
-      const size_t size = request.ByteSizeLong();
-      // For its record in the journal.
-      EMBER_RETURN_IF_ERROR(call.Reserve(size));
-      ++writes_;
-      bytes_ += size;
-    }
-    return database.Write(std::move(request), reply, call.WaitDeadline());
-  });
-  AddForPrimary(kShare, {.rights = Rights::kFull, .bulky = true, .permits = nullptr}, [this](Database& database, Call& call, auto& request, auto& reply) {
-    if (request.num_parts() > 0) {
-      ++writes_;
-      bytes_ += request.ByteSizeLong();
-    }
-    // The job keeps the gradients, within kMaxStepBytes, and the last share must not find the others in its way.
-    call.Unreserve();
-    return database.jobs().Share(request, reply, call.WaitDeadline());
-  });
+  AddForPrimary(kWrite, {.rights = Rights::kFull, .bulky = true},
+                [this](Database& database, Call& call, auto& request, auto& reply) {
+                  if (request.has_rows()) {
+                    const size_t size = request.ByteSizeLong();
+                    // For its record in the journal.
+                    EMBER_RETURN_IF_ERROR(call.Reserve(size));
+                    ++writes_;
+                    bytes_ += size;
+                  }
+                  return database.Write(std::move(request), reply, call.WaitDeadline());
+                });
+  AddForPrimary(kShare, {.rights = Rights::kFull, .bulky = true, .permits = nullptr},
+                [this](Database& database, Call& call, auto& request, auto& reply) {
+                  if (request.num_parts() > 0) {
+                    ++writes_;
+                    bytes_ += request.ByteSizeLong();
+                  }
+                  // The job keeps the gradients, within kMaxStepBytes, and the last share must not find the others in
+                  // its way.
+                  call.Unreserve();
+                  return database.jobs().Share(request, reply, call.WaitDeadline());
+                });
   AddForPrimary(kJoin, kOfJobs, [](Database& database, Call& call, auto& request, auto& reply) {
     return database.jobs().Join(request, reply, call.WaitDeadline());
   });

@@ -15,7 +15,6 @@ namespace emberps::server {
 namespace {
 
 using google::protobuf::DescriptorPool;
-using google::protobuf::FileDescriptor;
 using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 using grpc::reflection::v1alpha::ServerReflectionRequest;
@@ -41,10 +40,10 @@ absl::Status Watch(Stream& stream, const std::function<bool()>& ready) {
 }
 
 // The file, then all that it imports.
-void AddFiles(const FileDescriptor& first, ServerReflectionResponse& reply) {
-  std::vector<const FileDescriptor*> files = {&first};
+void AddFiles(const google::protobuf::FileDescriptor& first, ServerReflectionResponse& reply) {
+  std::vector<const google::protobuf::FileDescriptor*> files = {&first};
   for (size_t next = 0; next < files.size(); ++next) {
-    const FileDescriptor& file = *files[next];
+    const google::protobuf::FileDescriptor& file = *files[next];
     google::protobuf::FileDescriptorProto description;
     file.CopyTo(&description);
     reply.mutable_file_descriptor_response()->add_file_descriptor_proto(description.SerializeAsString());
@@ -59,9 +58,9 @@ ServerReflectionResponse Reflect(const ServerReflectionRequest& request) {
   ServerReflectionResponse reply;
   reply.set_valid_host(request.host());
   *reply.mutable_original_request() = request;
-  const FileDescriptor* file = request.has_file_by_filename()
-                                   ? pool.FindFileByName(request.file_by_filename())
-                                   : pool.FindFileContainingSymbol(request.file_containing_symbol());
+  const google::protobuf::FileDescriptor* file = request.has_file_by_filename()
+                                                     ? pool.FindFileByName(request.file_by_filename())
+                                                     : pool.FindFileContainingSymbol(request.file_containing_symbol());
   if (file != nullptr) {
     AddFiles(*file, reply);
   } else if (request.has_list_services()) {

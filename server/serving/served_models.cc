@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/status.h"
+#include "common/text.h"
 #include "server/checkpoint/restore.h"
 #include "server/checkpoint/serving_copy.h"
 
@@ -43,15 +44,46 @@ absl::StatusOr<std::unique_ptr<ServedModels>> ServedModels::Open(const std::file
   EMBER_ASSIGN_OR_RETURN(models->cache_, RowCache::Create(options.cache_bytes, options.shard, *models->store_, [] {}));
   EMBER_ASSIGN_OR_RETURN(const std::string bytes, models->store_->ReadMetadata(kServedKey));
   if (!models->state_.ParseFromString(bytes)) return absl::DataLossError("the list of loaded checkpoints is damaged");
-  const MutexLock lock(models->mutex_);
+  MutexLock lock(models->mutex_);
   models->current_ = Model::Of(models->state_.current());
   models->other_ = Model::Of(models->state_.other());
-  models->warm_up_.emplace(models->follows_flag() ? BackgroundTask::Pause(0) : std::nullopt,
-                           [raw = models.get()] { return raw->WarmUp(); });
+  lock.Unlock();
+  if (models->state_.flag() != options.serve) EMBER_RETURN_IF_ERROR(WithContext(models->ServeByFlag(), "--serve"));
+  models->warm_up_.Request();
   return models;
 }
 
-bool ServedModels::Has(uint64_t save_id) const { return save_id != 0 && Use(save_id)->origin() == save_id; }
+absl::Status ServedModels::ServeByFlag() {
+  EMBER_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::In(options_.checkpoint_dir, options_.serve));
+  EMBER_ASSIGN_OR_RETURN(const v1::Manifest manifest, folder.ReadManifest());
+  if (!Has(manifest.save_id())) {
+    const LongOperation loading(std::bind_front(&ServedModels::Load, this, options_.serve, manifest.save_id()));
+    EMBER_RETURN_IF_ERROR(loading.AwaitLoad(options_.serve));
+  }
+  return SwitchTo(manifest.save_id());
+}
+
+absl::Status ServedModels::Serve(const v1::CheckpointRequest& request, v1::CheckpointReply& reply, Deadline deadline) {
+  if (!switch_mutex_.TryLock()) return absl::UnavailableError("another switch is under way");
+  const MutexLock lock(switch_mutex_, std::adopt_lock);
+  const uint64_t save_id = request.serve().save_id();
+  if (!loading_ && !Has(save_id)) {
+    loading_id_ = save_id;
+    loading_.emplace(std::bind_front(&ServedModels::Load, this, request.name(), save_id));
+  }
+  if (loading_) {
+    const absl::Status loaded = loading_->Poll(reply, deadline);
+    if (!reply.done()) return absl::OkStatus();
+    loading_.reset();
+    // The failure of a load whose client has gone is nobody's business.
+    if (loading_id_ == save_id) EMBER_RETURN_IF_ERROR(loaded);
+  }
+  reply.set_done(Has(save_id));
+  if (!reply.done() || !request.serve().commit()) return absl::OkStatus();
+  EMBER_RETURN_IF_ERROR(SwitchTo(save_id));
+  LOG(INFO) << "serving " << Quoted(request.name());
+  return absl::OkStatus();
+}
 
 std::shared_ptr<const Ledger> ServedModels::Use(uint64_t save_id) const {
   const MutexLock lock(mutex_);
@@ -82,12 +114,14 @@ absl::Status ServedModels::DropOther() {
   return Store(batch, state);
 }
 
-absl::Status ServedModels::Load(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, Progress& progress) {
+absl::Status ServedModels::Load(const std::string& name, uint64_t save_id, Progress& progress) {
+  EMBER_ASSIGN_OR_RETURN(const CheckpointFolder checkpoint, CheckpointFolder::In(options_.checkpoint_dir, name));
+  EMBER_ASSIGN_OR_RETURN(const v1::Manifest manifest, checkpoint.ReadManifestOf(save_id));
   EMBER_RETURN_IF_ERROR(DropOther());
   v1::ServedState state = state_;
   v1::ServedState::Model& model = *state.mutable_other();
-  model.set_name(checkpoint.path().filename());
-  model.set_save_id(manifest.save_id());
+  model.set_name(name);
+  model.set_save_id(save_id);
   // Without the optimizer's state, more rows fit the cache.
   std::deque<ServingCopy> copies;
   for (v1::StoredTable table : manifest.tables()) {
@@ -122,7 +156,7 @@ absl::Status ServedModels::SwitchTo(uint64_t save_id) {
   EMBER_RETURN_IF_ERROR(Store(batch, state));
   const MutexLock lock(mutex_);
   if (swaps) std::swap(current_, other_);
-  warm_up_->Request();
+  warm_up_.Request();
   return absl::OkStatus();
 }
 

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "common/status.h"
 #include "common/text.h"
@@ -56,7 +55,8 @@ absl::Status File::WriteAt(uint64_t offset, std::initializer_list<absl::string_v
     if (!piece.empty()) left.push_back({const_cast<char*>(piece.data()), piece.size()});
   }
   while (!left.empty()) {
-    const ssize_t count = TEMP_FAILURE_RETRY(pwritev(descriptor_.get(), left.data(), static_cast<int>(left.size()), offset));
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(pwritev(descriptor_.get(), left.data(), static_cast<int>(left.size()), offset));
     if (count < 0) return Failure("write", path_);
     offset += count;
     for (size_t done = count; done > 0;) {
@@ -73,7 +73,9 @@ absl::Status File::Truncate(uint64_t size) const {
   return ftruncate(descriptor_.get(), static_cast<off_t>(size)) == 0 ? absl::OkStatus() : Failure("truncate", path_);
 }
 
-absl::Status File::Sync() const { return fdatasync(descriptor_.get()) == 0 ? absl::OkStatus() : Failure("sync", path_); }
+absl::Status File::Sync() const {
+  return fdatasync(descriptor_.get()) == 0 ? absl::OkStatus() : Failure("sync", path_);
+}
 
 void File::Uncache(uint64_t end) const {
   if (end > 0) posix_fadvise(descriptor_.get(), 0, static_cast<off_t>(end), POSIX_FADV_DONTNEED);

@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <glog/logging.h>
 
-#include <vector>
-
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"

@@ -126,6 +126,7 @@ absl::Status WriteBack::CopyRows(std::span<const RowKey> keys, RowStore::Batch* 
 void WriteBack::Settle(Stripe& stripe, bool stored) {
   const MutexLock lock(stripe.mutex);
   stripe.arena.ForEachUnwritten([&](Slot& slot) {
+    stripe.mutex.AssumeHeld();
     if (!slot.writing) return;
     if (stored) slot.stored_kind = slot.writing_kind;
     stripe.arena.SetUnwritten(slot, slot.dirty || !stored, /*writing=*/false);

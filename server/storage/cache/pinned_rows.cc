@@ -208,6 +208,7 @@ void PinnedRows::Apply(uint64_t sequence, Editor editor) {
     RowArena& arena = stripe.arena;
     const std::shared_ptr<RowSpill> spill = stripe.spill;
     const auto edit = [&](size_t begin, size_t end) {
+      stripe.mutex.AssumeHeld();
       const std::span<Slot*> slots = group.Of(slots_).subspan(begin, end - begin);
       if (spill) spill->Take(slots);
       rows.resize(slots.size());

@@ -1,7 +1,7 @@
 // Checkpoints whose checksums are right, and whose content a restore would refuse.
 #include <gmock/gmock.h>
 
-#include "server/checkpoint/part_writer.h"
+#include "server/checkpoint/part_file.h"
 #include "server/checkpoint/restore.h"
 #include "tests/server/test_database.h"
 #include "tests/support/status_matchers.h"
