@@ -22,8 +22,8 @@ pkg_check_modules(glog QUIET IMPORTED_TARGET libglog)
 pkg_check_modules(hwy QUIET IMPORTED_TARGET libhwy)
 pkg_check_modules(rocksdb QUIET IMPORTED_TARGET rocksdb)
 pkg_check_modules(xxhash QUIET IMPORTED_TARGET libxxhash)
-# pkgconf 1.8 walks every path through Abseil's packages, for a second a query. Six levels reach them all.
-set(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH} 6)
+# pkgconf 1.8 walks every path through Abseil's packages, for a second a query. Seven levels reach them all.
+set(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH} 7)
 pkg_check_modules(grpc QUIET IMPORTED_TARGET grpc++)
 unset(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH})
 

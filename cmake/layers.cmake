@@ -47,6 +47,8 @@ function(emberps_generated target)
   if(Protobuf_VERSION VERSION_GREATER_EQUAL 3.22)
     set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
   endif()
+  # The build folder's name would keep ccache from serving the wheel from build/.
+  target_compile_options(${target} PRIVATE -fmacro-prefix-map=${PROJECT_BINARY_DIR}/=)
   # It is not ours to lint.
   set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   # It only moves a few large strings, and compiles much faster this way.
