@@ -25,6 +25,14 @@ function(emberps_use_precompiled target)
   target_precompile_headers(${target} REUSE_FROM ${emberps_precompiled})
 endfunction()
 
+# Usage: emberps_compile_alone(SOURCE... [OPTIONS FLAG...])
+# Keeps sources out of the batches, and from the precompiled header: g++ can crash on one made with other flags.
+function(emberps_compile_alone)
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" "" OPTIONS)
+  set_source_files_properties(${arg_UNPARSED_ARGUMENTS}
+    PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "${arg_OPTIONS}")
+endfunction()
+
 # A static library of every .cc file in the current folder and below, except main.cc and the Python module.
 function(emberps_layer target)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
@@ -54,8 +62,4 @@ function(emberps_generated target)
   # It only moves a few large strings, and compiles much faster this way.
   target_compile_options(${target} PRIVATE -O1 -w
     $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=address,undefined,fuzzer-no-link>)
-  # Clang refuses a header that was precompiled with other sanitizers.
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    emberps_use_precompiled(${target})
-  endif()
 endfunction()

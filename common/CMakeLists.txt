@@ -3,7 +3,6 @@ emberps_layer(emberps_common
          absl::str_format absl::time Threads::Threads
   PRIVATE PkgConfig::hwy PkgConfig::xxhash ZLIB::ZLIB)
 # Highway includes each of these again for every SIMD target.
-set_source_files_properties(math/initializer.cc math/optimizer.cc math/vector_ops.cc
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+emberps_compile_alone(math/initializer.cc math/optimizer.cc math/vector_ops.cc)
 # At -O2, g++ 12 leaves loops of unknown length scalar.
-set_source_files_properties(math/codec.cc PROPERTIES COMPILE_OPTIONS -O3)
+emberps_compile_alone(math/codec.cc OPTIONS -O3)

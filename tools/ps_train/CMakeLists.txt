@@ -1,8 +1,8 @@
 emberps_layer(emberps_train PUBLIC emberps_worker emberps_common ${CSV_LIBRARY} PRIVATE Eigen3::Eigen)
 # At -O2, g++ 12 leaves loops of unknown length scalar.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(data/encoder.cc model/model.cc model/penalty.cc parameter_store.cc
-    PROPERTIES COMPILE_OPTIONS "-ftree-vectorize;-fvect-cost-model=dynamic")
+  emberps_compile_alone(data/encoder.cc model/model.cc model/penalty.cc parameter_store.cc
+    OPTIONS -ftree-vectorize -fvect-cost-model=dynamic)
 endif()
 
 add_executable(ps_train main.cc)
