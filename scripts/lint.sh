@@ -55,6 +55,11 @@ if ((${#formatted[@]} > 0)); then
   echo "clang-format: ${#formatted[@]} files" >&2
   clang-format-16 --dry-run --Werror "${formatted[@]}" || failed+=(clang-format)
 fi
+mapfile -t product < <(printf '%s\n' "${formatted[@]}" | grep -vE '^(tests/|common/mutex\.h$|$)')
+if ((${#product[@]} > 0)) && grep -HnE '^([^/]|/[^/])*std::(\w*mutex|condition_variable\w*)\b' "${product[@]}"; then
+  echo "locks: replace these with the types of common/mutex.h, since clang checks no others" >&2
+  failed+=("the check of locks")
+fi
 if ((${#scripts[@]} > 0)); then
   echo "shellcheck: ${#scripts[@]} files" >&2
   shellcheck "${scripts[@]}" || failed+=(shellcheck)
