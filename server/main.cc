@@ -51,7 +51,7 @@ absl::Status Run(int argc, char** argv) {
     if (const timespec now{}; sigtimedwait(&stop_signals, nullptr, &now) > 0) std::_Exit(0);
   }
   EMBER_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, starting.get());
-  std::cout << "listening on " << server->address() << std::endl;
+  std::cout << "listening on " << flags.options.host << ":" << server->port() << std::endl;
   int signal = 0;
   sigwait(&stop_signals, &signal);
   return server->Stop();

@@ -16,7 +16,7 @@ using Reply = v1::CheckpointReply;
 constexpr std::chrono::seconds kAbandonedAfter(5);
 
 // A job that restores for itself keeps its place, its request numbers and its positions. Everyone else must notice.
-v1::RecoveryPoint Carried(const v1::RecoveryPoint& old, const v1::CheckpointRequest::Restore& request) {
+v1::RecoveryPoint CarriedOver(const v1::RecoveryPoint& old, const v1::CheckpointRequest::Restore& request) {
   v1::RecoveryPoint carried;
   carried.set_sequence(old.sequence());
   *carried.mutable_epochs() = old.epochs();
@@ -55,14 +55,14 @@ absl::Status CheckpointHandler::Handle(const Request& request, Reply& reply, Dea
   reply.set_done(true);
   if (request.has_list()) return AsFinal(List(root, reply));
   if (request.has_describe()) return AsFinal(Describe(root, request.name(), reply));
-  {
-    EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.UseAsPrimary());
-    if (request.has_hold() || request.has_save())
-      EMBER_RETURN_IF_ERROR(database->ledger().CheckPosition(request.seen()));
-  }
+  if (absl::Status role = replica_.UseAsPrimary().status(); absl::IsFailedPrecondition(role)) return role;
   if (request.has_serve()) return absl::FailedPreconditionError("it was not started with --serve");
   EMBER_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::In(root, request.name()));
   if (request.operation() == 0) return absl::InvalidArgumentError("an operation needs an id");
+  if (request.has_hold() || request.has_save()) {
+    EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.UseAsPrimary());
+    EMBER_RETURN_IF_ERROR(database->ledger().CheckPosition(request.seen()));
+  }
   if (request.has_hold()) return Hold(folder, request, reply);
   if (request.has_publish()) return AsFinal(Publish(folder, request, reply));
   if (request.has_restore()) return Restore(folder, request, reply, deadline);
@@ -141,9 +141,9 @@ absl::Status CheckpointHandler::Restore(const CheckpointFolder& folder, const Re
     return absl::OkStatus();
   }
   const absl::Status replaced = replica_.Replace([&](const Ledger& old) {
-    v1::RecoveryPoint carried = Carried(old.Save(), request.restore());
+    v1::RecoveryPoint carried = CarriedOver(old.Save(), request.restore());
     carried.set_origin(request.operation());
-    return current_->restored->Seal(std::move(carried), request.restore().owner());
+    return current_->restored->Seal(carried, request.restore().owner());
   });
   if (replaced.ok()) committed_ = request.operation();
   LOG_IF(INFO, replaced.ok()) << "restored " << Quoted(request.name());

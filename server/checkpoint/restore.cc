@@ -88,28 +88,26 @@ absl::StatusOr<RestoredState> RestoredState::Build(const CheckpointFolder& check
                                                    Shard shard, const std::filesystem::path& folder,
                                                    Progress& progress) {
   RestoredState state;
-  state.latest_cut_ = LatestCut(manifest);
-  for (const v1::StoredTable& table : manifest.tables()) {
-    state.tables_.push_back(table);
-    state.tables_.back().set_key_prefix(state.tables_.size());
-  }
+  state.point_.set_sequence(LatestCut(manifest));
+  state.point_.set_next_key_prefix(manifest.tables_size() + 1);
+  *state.point_.mutable_tables() = manifest.tables();
+  for (int table = 0; table < manifest.tables_size(); ++table)
+    state.point_.mutable_tables(table)->set_key_prefix(table + 1);
   EMBER_ASSIGN_OR_RETURN(state.builder_, StoreBuilder::ForNewState(folder));
   const auto add = [&](int table, uint64_t hash, absl::string_view row) {
-    return state.builder_->Add({hash, state.tables_[table].key_prefix()}, row);
+    return state.builder_->Add({hash, state.point_.tables(table).key_prefix()}, row);
   };
   EMBER_RETURN_IF_ERROR(ReadSavedShard(checkpoint, manifest, shard, progress, add));
   EMBER_RETURN_IF_ERROR(state.builder_->Commit());
   return state;
 }
 
-absl::Status RestoredState::Seal(v1::RecoveryPoint carried, uint64_t owner) {
-  carried.set_sequence(std::max(carried.sequence(), latest_cut_));
-  for (const v1::StoredTable& table : tables_) {
-    *carried.add_tables() = table;
-    carried.mutable_tables()->rbegin()->set_owner(owner);
-  }
-  carried.set_next_key_prefix(tables_.size() + 1);
-  return builder_->Seal(carried);
+absl::Status RestoredState::Seal(const v1::RecoveryPoint& carried, uint64_t owner) {
+  const uint64_t sequence = std::max(carried.sequence(), point_.sequence());
+  point_.MergeFrom(carried);
+  point_.set_sequence(sequence);
+  for (v1::StoredTable& table : *point_.mutable_tables()) table.set_owner(owner);
+  return builder_->Seal(point_);
 }
 
 absl::Status VerifyCheckpoint(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, Shard shard,

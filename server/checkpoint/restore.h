@@ -26,12 +26,11 @@ class RestoredState {
 
   // Completes the folder, for Database::Open. `carried` has the origin, and whatever goes on from the state that is
   // replaced: a sequence number to stay above, jobs, clients and epochs. The tables get `owner`. Call it once.
-  absl::Status Seal(v1::RecoveryPoint carried, uint64_t owner);
+  absl::Status Seal(const v1::RecoveryPoint& carried, uint64_t owner);
 
  private:
   std::unique_ptr<StoreBuilder> builder_;
-  std::vector<v1::StoredTable> tables_;
-  uint64_t latest_cut_ = 0;
+  v1::RecoveryPoint point_;
 };
 
 // Reads through the saved shards that fall to `shard`, and compares their row counts with the manifest's.

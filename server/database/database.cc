@@ -151,7 +151,7 @@ void Database::Describe(bool brief, v1::ServerStatus& status) {
   journal.set_capacity_bytes(options_.journal_bytes);
   journal.set_bytes(log_->journal().bytes());
   journal.set_bytes_per_s(flusher_->journal_bytes_per_s());
-  // A primary has acknowledged nothing later than the first, and a follower's reads show everything up to the second.
+  // A follower reports only what its reads show.
   journal.set_sequence(jobs_ ? log_->watermarks().appended : log_->watermarks().applied);
   status.set_store_bytes(store_->DiskBytes());
   status.set_write_back_error(std::string(flusher_->error().message()));

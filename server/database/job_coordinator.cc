@@ -29,54 +29,60 @@ absl::Status CheckBlocks(const Catalog& catalog, Shard shard, v1::ShareRequest& 
 }  // namespace
 
 absl::StatusOr<bool> JobCoordinator::Drive(const std::string& job, Deadline deadline,
-                                           absl::FunctionRef<absl::StatusOr<Decision>()> decide) {
+                                           absl::FunctionRef<absl::StatusOr<Decision>()> decide,
+                                           v1::Position* position) {
   JobLock& lock = LockOf(job);
   const MutexLock held(lock.mutex);
   const Clock::time_point start = Clock::now();
   while (true) {
     machine_.Tick(Clock::now());
     EMBER_ASSIGN_OR_RETURN(const Decision decision, decide());
-    if (std::holds_alternative<Done>(decision)) return true;
-    if (const Wait* wait = std::get_if<Wait>(&decision)) {
-      if (!lock.changed.WaitUntil(lock.mutex, std::min(deadline, start + wait->timeout))) return false;
-    } else {
+    const Wait* wait = std::get_if<Wait>(&decision);
+    if (wait == nullptr && !std::holds_alternative<Done>(decision)) {
       // Even a commit that fails may have changed the job.
       lock.changed.NotifyAll();
-      EMBER_RETURN_IF_ERROR(Commit(job, decision, deadline));
+      lock.position.reset();
+      EMBER_ASSIGN_OR_RETURN(lock.position, Commit(job, decision, deadline));
+    } else if (wait == nullptr || !lock.changed.WaitUntil(lock.mutex, std::min(deadline, start + wait->timeout))) {
+      EMBER_ASSIGN_OR_RETURN(lock.position, lock.position ? *lock.position : log_.AwaitCommitted());
+      if (position != nullptr) *position = *lock.position;
+      return wait == nullptr;
     }
   }
 }
 
-absl::Status JobCoordinator::Commit(const std::string& job, const Decision& decision, Deadline deadline) {
-  const auto commit = [&](v1::Record record) {
+absl::StatusOr<v1::Position> JobCoordinator::Commit(const std::string& job, const Decision& decision,
+                                                    Deadline deadline) {
+  v1::WriteReply reply;
+  const auto commit = [&](v1::Record record) -> absl::Status {
     record.mutable_job()->set_name(job);
-    return applier_.Commit(std::move(record), deadline).status();
+    EMBER_ASSIGN_OR_RETURN(reply, applier_.Commit(std::move(record), deadline));
+    return absl::OkStatus();
   };
   v1::Record record;
   if (const ReadyStep* ready = std::get_if<ReadyStep>(&decision)) {
     absl::Status applied = EmitStep(ledger_.catalog(), *ready, applier_.max_write_bytes(), commit);
-    if (applied.ok() || absl::IsUnavailable(applied)) return applied;
+    if (applied.ok()) return reply.position();
+    if (absl::IsUnavailable(applied)) return applied;
     record.mutable_job()->set_failure(absl::StrCat("step ", ready->step, " failed: ", applied.message()));
   } else {
     *record.mutable_job() = std::get<v1::StoredJob>(decision);
   }
   EMBER_RETURN_IF_ERROR(commit(record));
   LOG_IF(WARNING, !record.job().failure().empty()) << JobTitle(job) << " has failed: " << record.job().failure();
-  return absl::OkStatus();
+  return reply.position();
 }
 
 absl::Status JobCoordinator::Join(const v1::JoinRequest& request, v1::JoinReply& reply, Deadline deadline) {
   const std::string& job = request.member().job();
   do {
-    const absl::StatusOr<bool> joined = Drive(job, deadline, [&] { return machine_.Join(request, reply); });
+    const auto joined = Drive(
+        job, deadline, [&] { return machine_.Join(request, reply); }, reply.mutable_position());
     if (const auto idle = absl::IsResourceExhausted(joined.status()) ? machine_.FindIdleJob() : std::nullopt) {
       EMBER_RETURN_IF_ERROR(Drive(*idle, deadline, [&] { return machine_.EndIfIdle(*idle); }).status());
-      continue;
+    } else if (!joined.ok() || *joined) {
+      return joined.status();
     }
-    EMBER_RETURN_IF_ERROR(joined.status());
-    if (!*joined) continue;
-    EMBER_ASSIGN_OR_RETURN(*reply.mutable_position(), log_.AwaitPresent());
-    return absl::OkStatus();
   } while (Clock::now() < deadline);
   return absl::UnavailableError(absl::StrCat("finding out whether the earlier workers of ", JobTitle(job), " live"));
 }
@@ -91,20 +97,15 @@ absl::Status JobCoordinator::Share(v1::ShareRequest& request, v1::ShareReply& re
   Heartbeat(request.member().client());
   EMBER_RETURN_IF_ERROR(ledger_.CheckPosition(request.seen()));
   EMBER_RETURN_IF_ERROR(CheckBlocks(ledger_.catalog(), shard_, request));
-  EMBER_RETURN_IF_ERROR(
-      Drive(request.member().job(), deadline, [&] { return machine_.Share(request, reply); }).status());
-  if (reply.state() == v1::ShareReply::INCOMPLETE) return absl::OkStatus();
-  EMBER_ASSIGN_OR_RETURN(*reply.mutable_position(), log_.AwaitPresent());
-  return absl::OkStatus();
+  const auto decide = [&] { return machine_.Share(request, reply); };
+  return Drive(request.member().job(), deadline, decide, reply.mutable_position()).status();
 }
 
 absl::Status JobCoordinator::Gather(const v1::GatherRequest& request, v1::GatherReply& reply, Deadline deadline) {
   Heartbeat(request.member().client());
   EMBER_RETURN_IF_ERROR(ledger_.CheckPosition(request.seen()));
-  EMBER_RETURN_IF_ERROR(
-      Drive(request.member().job(), deadline, [&] { return machine_.Gather(request, reply); }).status());
-  EMBER_ASSIGN_OR_RETURN(*reply.mutable_position(), log_.AwaitPresent());
-  return absl::OkStatus();
+  const auto decide = [&] { return machine_.Gather(request, reply); };
+  return Drive(request.member().job(), deadline, decide, reply.mutable_position()).status();
 }
 
 absl::Status JobCoordinator::Leave(const v1::LeaveRequest& request, Deadline deadline) {
@@ -138,11 +139,9 @@ absl::Status JobCoordinator::AwaitSteps(const JobSteps& steps) {
 }
 
 void JobCoordinator::SetHolds(const JobSteps& steps, Clock::duration duration) {
-  for (const auto& [job, step] : machine_.Hold(steps, duration)) {
-    JobLock& lock = LockOf(job);
-    const MutexLock held(lock.mutex);
-    lock.changed.NotifyAll();
-  }
+  // A cut calls this while it keeps write-back out, which the holder of a job's lock may be waiting for. Without the
+  // lock a wake-up can be missed, and then the worker asks again at the end of its Wait.
+  for (const auto& [job, step] : machine_.Hold(steps, duration)) LockOf(job).changed.NotifyAll();
 }
 
 }  // namespace emberps::server

@@ -34,13 +34,15 @@ class JobCoordinator {
   struct JobLock {
     Mutex mutex;
     CondVar changed;
+    // A durable position that holds every change to these jobs. It is unknown at first, and after a failed commit.
+    std::optional<v1::Position> position ABSL_GUARDED_BY(mutex);
   };
   JobLock& LockOf(const std::string& job) { return locks_[HashBytes(job) % locks_.size()]; }
 
   // Carries out decisions until one is Done, and then returns true, or until a Wait runs out.
   absl::StatusOr<bool> Drive(const std::string& job, Deadline deadline,
-                             absl::FunctionRef<absl::StatusOr<Decision>()> decide);
-  absl::Status Commit(const std::string& job, const Decision& decision, Deadline deadline);
+                             absl::FunctionRef<absl::StatusOr<Decision>()> decide, v1::Position* position = nullptr);
+  absl::StatusOr<v1::Position> Commit(const std::string& job, const Decision& decision, Deadline deadline);
   void SetHolds(const JobSteps& steps, Clock::duration duration);
 
   const Shard shard_;

@@ -7,29 +7,17 @@
 namespace emberps::server {
 namespace {
 
-bool IsTransition(Role from, Role to) {
-  using enum Role;
-  switch (from) {
-    case kStarting:
-      return to == kRecovered || to == kServing || to == kFailed;
-    case kRecovered:
-      return to == kPrimary || to == kFollower || to == kFailed;
-    case kPrimary:
-    case kFollower:
-      return to == kReplacing || to == kStopped;
-    case kReplacing:
-      return to == kRecovered || to == kPrimary || to == kFollower || to == kFailed;
-    case kServing:
-    case kFailed:
-      return to == kStopped;
-    case kStopped:
-      break;
-  }
-  return false;
-}
-
 void CheckTransition(Role from, Role to) {
-  CHECK(IsTransition(from, to)) << "role " << static_cast<int>(from) << " cannot become " << static_cast<int>(to);
+  using enum Role;
+  static const std::map<Role, std::set<Role>> kNext = {{kStarting, {kRecovered, kServing, kFailed}},
+                                                       {kRecovered, {kPrimary, kFollower, kFailed}},
+                                                       {kPrimary, {kReplacing, kStopped}},
+                                                       {kFollower, {kReplacing, kStopped}},
+                                                       {kReplacing, {kRecovered, kPrimary, kFollower, kFailed}},
+                                                       {kServing, {kStopped}},
+                                                       {kFailed, {kStopped}},
+                                                       {kStopped, {}}};
+  CHECK(kNext.at(from).contains(to)) << "role " << static_cast<int>(from) << " cannot become " << static_cast<int>(to);
 }
 
 }  // namespace
@@ -71,7 +59,7 @@ absl::Status Replica::Become(Role role) {
 absl::StatusOr<std::shared_ptr<Database>> Replica::UseFor(bool changes) {
   const MutexLock lock(mutex_);
   if (role_ == Role::kServing) return absl::FailedPreconditionError("it serves a checkpoint, and is read-only");
-  if (role_ == Role::kFollower && changes) {
+  if (changes && role_ != Role::kPrimary && !options_.follow.empty()) {
     return absl::FailedPreconditionError(absl::StrCat("it follows ", options_.follow, ", and is read-only"));
   }
   if (role_ != Role::kPrimary && role_ != Role::kFollower) {

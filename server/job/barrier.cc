@@ -29,7 +29,7 @@ absl::StatusOr<Decision> DecideBarrier(const JobState& job, const v1::GatherRequ
   if (static_cast<size_t>(request.values_size()) > kMaxSumValues) {
     return absl::InvalidArgumentError(absl::StrCat("a sum takes at most ", kMaxSumValues, " values"));
   }
-  reply.Clear();
+  reply.clear_waiting_for();
   const uint64_t round = request.round();
   if (job.stored().barrier().round() > round) {
     return absl::AbortedError("the other workers have gone on past this barrier while this one was silent");

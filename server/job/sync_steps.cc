@@ -65,7 +65,7 @@ void SyncSteps::DiscardIfDead() {
 
 Decision SyncSteps::Decide(const v1::ShareRequest& request, bool held, v1::ShareReply& reply) const {
   const uint64_t step = request.step();
-  reply.Clear();
+  reply.clear_waiting_for();
   if (step <= job_.step() || !HasWholeShare(request.member().rank(), step)) {
     reply.set_state(step <= job_.step() ? v1::ShareReply::APPLIED : v1::ShareReply::INCOMPLETE);
     return Done();

@@ -8,7 +8,8 @@ namespace emberps::server {
 
 absl::StatusOr<v1::WriteReply> Applier::Commit(v1::Record record, Deadline deadline,
                                                std::function<void(uint64_t)> on_appended) {
-  // The append asks again. Asking now spares a duplicate the work, and the checks that it may no longer pass.
+  // AppendInOrder decides this for good. Looking now spares a duplicate the work, and checks that it may no longer
+  // pass.
   EMBER_ASSIGN_OR_RETURN(const bool duplicate, ledger_.IsDuplicate(record));
   record.set_time(static_cast<uint32_t>(std::time(nullptr)));
   if (!duplicate && record.request().has_create_table()) record.set_key_prefix(ledger_.TakeKeyPrefix());
@@ -16,7 +17,7 @@ absl::StatusOr<v1::WriteReply> Applier::Commit(v1::Record record, Deadline deadl
   operation.on_appended = std::move(on_appended);
   if (!duplicate) {
     absl::Status status = Prepare(operation, deadline);
-    if (status.ok()) status = Apply(operation, deadline);
+    if (status.ok()) status = AppendAndApply(operation, deadline);
     if (const absl::Status cause = absl::IsUnavailable(status) ? flusher_.error() : absl::OkStatus(); !cause.ok()) {
       return absl::UnavailableError(absl::StrCat(status.message(), "; write-back: ", cause.message()));
     }
@@ -27,7 +28,7 @@ absl::StatusOr<v1::WriteReply> Applier::Commit(v1::Record record, Deadline deadl
   } else {
     // The record that this one repeats may still be on its way through the stripes.
     operation.pinned.reset();
-    EMBER_ASSIGN_OR_RETURN(*operation.reply.mutable_position(), log_.AwaitPresent());
+    EMBER_ASSIGN_OR_RETURN(*operation.reply.mutable_position(), log_.AwaitCommitted());
   }
   return std::move(operation.reply);
 }
@@ -41,24 +42,30 @@ absl::Status Applier::Prepare(Operation& operation, Deadline deadline) {
   return absl::OkStatus();
 }
 
-absl::Status Applier::Apply(Operation& operation, Deadline deadline) {
-  const LogEntry& entry = operation.entry;
-  do {
+absl::Status Applier::AppendAndApply(Operation& operation, Deadline deadline) {
+  if (!operation.appended) {
+    EMBER_RETURN_IF_ERROR(operation.pinned->Load());
+    EMBER_RETURN_IF_ERROR(AppendInOrder(operation, deadline));
+    if (!operation.appended) return absl::OkStatus();
+    EditPinnedRows(operation);
+  }
+  // Only a replayed record in pieces has rows left.
+  while (operation.rows_done < operation.edit.keys().size()) {
     if (!operation.pinned) EMBER_RETURN_IF_ERROR(PinNextRows(operation, deadline));
     EMBER_RETURN_IF_ERROR(operation.pinned->Load());
-    if (operation.appended) {
-      operation.pinned->TakeTurns();
-    } else {
-      EMBER_RETURN_IF_ERROR(AppendInOrder(operation, deadline));
-      if (!operation.appended) return absl::OkStatus();
-    }
-    // Release 0.1.0, killed in recovery, could store rows of the record after its newest.
-    const Stamp stamp = Stamp::Of(entry.sequence, entry.record, operation.replayed ? newest_stored_ + 1 : 0);
-    operation.reply.set_removed(operation.edit.Apply(stamp, *operation.pinned, operation.rows_done));
-    operation.rows_done += std::exchange(operation.pinned, nullptr)->size();
-  } while (operation.rows_done < operation.edit.keys().size());
-  log_.MarkApplied(entry.sequence);
+    operation.pinned->TakeTurns();
+    EditPinnedRows(operation);
+  }
+  log_.MarkApplied(operation.entry.sequence);
   return absl::OkStatus();
+}
+
+void Applier::EditPinnedRows(Operation& operation) const {
+  // Release 0.1.0, if it was killed in recovery, may have recorded its newest stamp one too low.
+  const uint64_t newest_stored = operation.replayed ? newest_stored_ + 1 : 0;
+  const Stamp stamp = Stamp::Of(operation.entry.sequence, operation.entry.record, newest_stored);
+  operation.reply.set_removed(operation.edit.Apply(stamp, *operation.pinned, operation.rows_done));
+  operation.rows_done += std::exchange(operation.pinned, nullptr)->size();
 }
 
 absl::Status Applier::PinNextRows(Operation& operation, Deadline deadline) {
@@ -84,7 +91,7 @@ absl::Status Applier::AppendInOrder(Operation& operation, Deadline deadline) {
     entry.header = FrameHeader::For(entry.payload);
   }
   const MutexLock order(log_.order_mutex);
-  EMBER_RETURN_IF_ERROR(log_.AwaitTurn(entry, deadline));
+  EMBER_RETURN_IF_ERROR(log_.AwaitAppendable(entry, deadline));
   if (!operation.replayed) {
     EMBER_ASSIGN_OR_RETURN(const bool duplicate, ledger_.IsDuplicate(entry.record));
     if (duplicate) return absl::OkStatus();

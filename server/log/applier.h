@@ -11,9 +11,9 @@ namespace emberps::server {
 
 // The one path that every record takes, on a primary, on a follower and in recovery. Thread-safe.
 //
-//   Prepare  checks the record, and pins its rows in the cache.
-//   Apply    loads the rows that were not cached. Then, under the log's order lock, it appends the record and takes a
-//            turn in each of its stripes. With the lock released, it changes the rows stripe by stripe.
+// Prepare checks the record, and pins its rows in the cache. AppendAndApply loads the rows that were not cached. Then,
+// under the log's order lock, it appends the record and takes a turn in each of its stripes. With the lock released, it
+// changes the rows stripe by stripe.
 //
 // Records therefore pass each stripe in the order of their numbers, while different stripes work in parallel. A record
 // waits for a turn only behind appended records, which have their rows and only compute, so that wait always ends.
@@ -21,7 +21,7 @@ namespace emberps::server {
 //
 // There is one exception. A replayed record may have more rows than this server's cache can pin. It is applied in
 // pieces, and pinning a later piece can fail after the append. Its Replayer then holds back every later record, and
-// calls Apply again.
+// calls AppendAndApply again.
 class Applier {
  public:
   // One record on its way. It must not move, since its edit points into its record.
@@ -51,7 +51,7 @@ class Applier {
 
   absl::Status Prepare(Operation& operation, Deadline deadline);
   // It leaves a new record that turns out to be a duplicate unappended.
-  absl::Status Apply(Operation& operation, Deadline deadline);
+  absl::Status AppendAndApply(Operation& operation, Deadline deadline);
 
   // What one new record can always hold, counting Slot::BytesFor per row.
   size_t max_write_bytes() const { return std::min(cache_.max_change_bytes(), log_.capacity_bytes() / 4); }
@@ -59,6 +59,7 @@ class Applier {
  private:
   absl::Status PinNextRows(Operation& operation, Deadline deadline);
   absl::Status AppendInOrder(Operation& operation, Deadline deadline);
+  void EditPinnedRows(Operation& operation) const;
 
   const Shard shard_;
   Ledger& ledger_;

@@ -17,13 +17,13 @@ CommitLog::CommitLog(std::unique_ptr<Journal> journal, const ServerOptions& opti
   watermarks_ = {last, last, last, last, last};
 }
 
-absl::Status CommitLog::AwaitTurn(const LogEntry& entry, Deadline deadline) {
+absl::Status CommitLog::AwaitAppendable(const LogEntry& entry, Deadline deadline) {
   while (entry.sequence != 0 && entry.sequence > watermarks().appended + 1) {
     if (entry.cancelled.stop_requested()) return absl::CancelledError("an earlier record has failed");
-    // The earlier record has a deadline of its own. Only its failure wakes nobody.
+    // The earlier record has a deadline of its own. Its append wakes this thread, but its failure must be polled for.
     order_changed_.WaitUntil(order_mutex, Clock::now() + Milliseconds(20));
   }
-  // A save keeps write-back out while it cuts, so its one small record may overdraw the journal.
+  // A save keeps write-back out while it cuts, so records of cuts, which are small and rare, may overdraw the journal.
   if (!WritesRecords() || !entry.record.cuts().empty()) return absl::OkStatus();
   const size_t bytes = entry.header.frame_bytes();
   if (bytes > capacity_bytes_) {
@@ -46,7 +46,7 @@ absl::StatusOr<Catalog::Effects> CommitLog::Append(LogEntry& entry) {
     // In small segments, what is kept for followers goes a little at a time.
     if (journal_->open_segment_bytes() >= capacity_bytes_ / 16) journal_->StartSegment();
     const absl::Status written = journal_->Append(sequence, entry.header, entry.payload);
-    // A round releases what came before it began. It must come while the disk still has room for it.
+    // A round frees only the records from before its start, and needs disk space itself, so it starts early.
     bytes_since_round_ += entry.header.frame_bytes();
     if (!written.ok() || bytes_since_round_ > std::min(capacity_bytes_ / 2, free_disk_bytes_ / 4)) request_flush_();
     EMBER_RETURN_IF_ERROR(written);
@@ -72,7 +72,7 @@ absl::Status CommitLog::MakeDurable(uint64_t sequence) {
   return durability_ == Durability::kFsync ? SyncTo(sequence) : absl::OkStatus();
 }
 
-absl::StatusOr<v1::Position> CommitLog::AwaitPresent() {
+absl::StatusOr<v1::Position> CommitLog::AwaitCommitted() {
   const v1::Position position = ledger_.position();
   AwaitApplied(position.sequence());
   EMBER_RETURN_IF_ERROR(MakeDurable(position.sequence()));

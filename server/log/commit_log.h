@@ -14,9 +14,9 @@ namespace emberps::server {
 // How far the history has come. Each is a sequence number, speaks of every record up to it, and only grows. None is
 // above `appended`, and `stored` is above no other.
 struct Watermarks {
-  uint64_t appended;    // Numbered, in the journal and in the ledger.
+  uint64_t appended;    // Numbered, in the ledger, and in the journal if there is one.
   uint64_t applied;     // In the cached rows too.
-  uint64_t synced;      // On the disk.
+  uint64_t synced;      // On the disk, if it is in the journal.
   uint64_t replicated;  // With every server that must have it, so it may go to followers. That is this server alone.
   uint64_t stored;      // In RocksDB, under a recovery point.
 };
@@ -30,7 +30,7 @@ struct LogEntry {
   uint64_t sequence = 0;
   // Its rows outnumber what the cache can pin, so applying it may have to wait for write-back.
   bool in_pieces = false;
-  // For a replayed record: an earlier one has failed, so its turn will never come.
+  // For a replayed record: an earlier one has failed, so this one can never be next.
   std::stop_token cancelled;
 };
 
@@ -49,14 +49,14 @@ class CommitLog {
   // Held while a record is appended, and never for work on rows.
   Mutex order_mutex ABSL_ACQUIRED_BEFORE(watermarks_mutex_);
   // Waits until the entry is next, if it has a number, and until the journal has room for it.
-  absl::Status AwaitTurn(const LogEntry& entry, Deadline deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mutex);
+  absl::Status AwaitAppendable(const LogEntry& entry, Deadline deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mutex);
   // A failure changes nothing. After a success, MarkApplied must follow.
   absl::StatusOr<Catalog::Effects> Append(LogEntry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mutex);
   void MarkApplied(uint64_t sequence);
   // Makes an applied record as durable as the options promise.
   absl::Status MakeDurable(uint64_t sequence);
   // Returns the present position, once everything up to it is applied and durable.
-  absl::StatusOr<v1::Position> AwaitPresent();
+  absl::StatusOr<v1::Position> AwaitCommitted();
   // Syncs the journal, and returns the last record that this covers.
   absl::StatusOr<uint64_t> Sync();
 

@@ -67,7 +67,7 @@ absl::Status Flusher::TrimJournal() {
   const bool keep = !log_.NeedsRoom() && HasFollowers();
   MutexLock lock(mutex_);
   const uint64_t stored = stored_point_.sequence();
-  // An increment needs the tombstones since its base. Only once a later cut is stored can no crash bring that one back.
+  // An increment needs the tombstones since its base. The stored cuts count, since a crash can lose the later ones.
   const uint64_t first_cut = stored_point_.cuts().empty() ? stored : stored_point_.cuts(0).sequence();
   lock.Unlock();
   absl::Status released = log_.journal().Release(stored, keep ? log_.capacity_bytes() / 8 * 5 : 0);

@@ -113,11 +113,6 @@ absl::Status Ledger::CheckPosition(const v1::Position& seen) const {
       "or it crashed before they reached the disk");
 }
 
-std::vector<v1::StoredEpoch> Ledger::epochs() const {
-  const MutexLock lock(mutex_);
-  return {epochs_.begin(), epochs_.end()};
-}
-
 std::vector<v1::StoredCut> Ledger::cuts() const {
   const MutexLock lock(mutex_);
   return cuts_;

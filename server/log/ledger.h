@@ -38,7 +38,6 @@ class Ledger {
   const Catalog& catalog() const { return catalog_; }
   uint32_t TakeKeyPrefix() { return catalog_.TakeKeyPrefix(); }
   JobMachine& jobs() { return jobs_; }
-  std::vector<v1::StoredEpoch> epochs() const;
   std::vector<v1::StoredCut> cuts() const;
   uint64_t origin() const { return origin_; }
 

@@ -13,7 +13,7 @@ namespace {
 // next record is checked against it.
 constexpr size_t kFewestRowsPerThread = 64;
 
-absl::Status OfRecord(const absl::Status& status, const Applier::Operation& operation) {
+absl::Status WithSequence(const absl::Status& status, const Applier::Operation& operation) {
   return status.ok() ? status : WithContext(status, absl::StrCat("record ", operation.entry.sequence));
 }
 
@@ -28,31 +28,32 @@ absl::StatusOr<LogEntry> ParseEntry(uint64_t sequence, std::string payload) {
 absl::Status Replayer::Add(LogEntry entry, Deadline deadline) {
   CHECK(!unfinished_) << "record " << entry.sequence << " would overtake one that is half applied";
   static const size_t kMostRunning = std::clamp(std::thread::hardware_concurrency(), 2U, 8U);
-  EMBER_RETURN_IF_ERROR(Drain(kMostRunning - 1));
+  // A record such as mark_filled speaks of the rows before it, so readers must not see it first.
+  EMBER_RETURN_IF_ERROR(Drain(entry.record.request().has_rows() ? kMostRunning - 1 : 0));
   entry.cancelled = failed_.get_token();
   auto operation = std::make_unique<Applier::Operation>(std::move(entry));
   absl::Status status = applier_.Prepare(*operation, deadline);
   if (status.ok() && !operation->entry.in_pieces && operation->edit.keys().size() >= kFewestRowsPerThread) {
     // The operation goes as an argument, so that it gives up its pins as soon as the thread ends.
     const auto apply = [this, deadline, failed = failed_](std::unique_ptr<Applier::Operation> own) {
-      absl::Status applied = OfRecord(applier_.Apply(*own, deadline), *own);
+      absl::Status applied = WithSequence(applier_.AppendAndApply(*own, deadline), *own);
       if (!applied.ok()) failed.request_stop();
       return applied;
     };
     running_.push_back(std::async(std::launch::async, apply, std::move(operation)));
     return absl::OkStatus();
   }
-  if (status.ok()) status = applier_.Apply(*operation, deadline);
+  if (status.ok()) status = applier_.AppendAndApply(*operation, deadline);
   if (status.ok()) return status;
   absl::Status first = Drain(0);
-  first.Update(OfRecord(status, *operation));
+  first.Update(WithSequence(status, *operation));
   if (operation->appended) unfinished_ = std::move(operation);
   return first;
 }
 
 absl::Status Replayer::Finish(Deadline deadline) {
   EMBER_RETURN_IF_ERROR(Drain(0));
-  if (unfinished_) EMBER_RETURN_IF_ERROR(OfRecord(applier_.Apply(*unfinished_, deadline), *unfinished_));
+  if (unfinished_) EMBER_RETURN_IF_ERROR(WithSequence(applier_.AppendAndApply(*unfinished_, deadline), *unfinished_));
   unfinished_.reset();
   return absl::OkStatus();
 }

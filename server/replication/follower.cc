@@ -131,7 +131,7 @@ absl::Status Follower::CopyAfresh(const absl::Status& cause) {
 // A source that has lost its disk must not wipe out the one copy that is left.
 absl::Status Follower::CheckRelated(const v1::RecoveryPoint& point) {
   EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
-  const std::vector<v1::StoredEpoch> own = database->ledger().epochs();
+  const auto own = database->ledger().Save().epochs();
   if (database->catalog().tables().empty() ||
       std::ranges::find_first_of(own, point.epochs(), {}, &v1::StoredEpoch::id, &v1::StoredEpoch::id) != own.end()) {
     return absl::OkStatus();

@@ -64,13 +64,9 @@ int HttpServer::port() const {
 int HttpServer::Answer(mg_connection* connection) const {
   const mg_request_info& request = *mg_get_request_info(connection);
   const absl::string_view method = request.request_method;
-  const absl::string_view path = absl::NullSafeStringView(request.local_uri);
   if (method != "GET" && method != "HEAD") return Send(connection, 405, "only GET is allowed\n");
-  if (path == "/metrics") return Send(connection, 200, pages_.metrics());
-  if (path == "/ready") return pages_.ready() ? Send(connection, 200, "ready\n") : Send(connection, 503, "not ready\n");
-  if (path == "/live")
-    return pages_.live() ? Send(connection, 200, "live\n") : Send(connection, 503, "needs a restart\n");
-  return Send(connection, 404, "the pages are /metrics, /ready and /live\n");
+  const Page page = pages_(absl::NullSafeStringView(request.local_uri));
+  return Send(connection, page.code, page.body);
 }
 
 }  // namespace emberps::server

@@ -12,14 +12,14 @@ struct mg_context;
 
 namespace emberps::server {
 
-// Answers GET /metrics, /ready and /live, on a few threads of its own.
+// Answers GET and HEAD, on a few threads of its own.
 class HttpServer {
  public:
-  struct Pages {
-    std::function<std::string()> metrics;
-    std::function<bool()> ready;
-    std::function<bool()> live;
+  struct Page {
+    int code;
+    std::string body;
   };
+  using Pages = std::function<Page(absl::string_view path)>;
 
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const Address& address, const AccessOptions& access,
                                                            Pages pages);

@@ -6,14 +6,9 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
-#include "common/mutex.h"
 #include "common/status.h"
 #include "common/transport.h"
-#include "emberps_v1/status.pb.h"
-#include "server/service/http_server.h"
-#include "server/service/listener.h"
 #include "server/service/metrics.h"
-#include "server/service/service.h"
 #include "server/service/standard_services.h"
 
 namespace emberps::server {
@@ -43,93 +38,65 @@ void Tune(grpc::ServerBuilder& builder) {
 
 }  // namespace
 
-struct Server::Parts {
-  explicit Parts(const AccessOptions& access) : gate(access), service(gate) {
-    AddHealthService(gate, [this] { return service.ready(); });
-    AddReflectionService(gate);
-  }
-  ~Parts() { StopGrpc(); }
-
-  absl::Status StartGrpc(const TlsFiles& tls) {
-    grpc::ServerBuilder builder;
-    Tune(builder);
-    gate.RegisterWith(builder);
-    acceptor = builder.experimental().AddExternalConnectionAcceptor(
-        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, CredentialsFrom(tls));
-    grpc = builder.BuildAndStart();
-    if (grpc == nullptr) return absl::InvalidArgumentError("gRPC cannot start; its own message is above");
-    listener->Start([this](int socket) {
-      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{.fd = socket};
-      acceptor->HandleNewConnection(&connection);
-    });
-    return absl::OkStatus();
-  }
-
-  void StopGrpc() {
-    if (grpc == nullptr) return;
-    listener->Stop();
-    // Short, because gRPC also waits for idle clients to answer its goodbye. A request that is cut off is sent again.
-    grpc->Shutdown(std::chrono::system_clock::now() + Milliseconds(100));
-    grpc.reset();
-  }
-
-  HttpServer::Pages Pages() {
-    return {.metrics =
-                [this] {
-                  const ReaderLock lock(page_mutex);
-                  v1::ServerStatus status;
-                  const bool ready = service.Describe(/*brief=*/false, status).ok();
-                  return MetricsPage(ready ? &status : nullptr, gate, listener->connections().counts());
-                },
-            .ready =
-                [this] {
-                  const ReaderLock lock(page_mutex);
-                  return service.ready();
-                },
-            .live =
-                [this] {
-                  const ReaderLock lock(page_mutex);
-                  return service.live();
-                }};
-  }
-
-  std::unique_ptr<Node> node;
-  Gate gate;
-  Service service;
-  std::unique_ptr<Listener> listener;
-  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
-  std::unique_ptr<grpc::Server> grpc;
-  // Held while a page uses the node. The HTTP port outlasts the node, so that a long write-back does not look dead.
-  SharedMutex page_mutex;
-  std::unique_ptr<HttpServer> http;
-};
-
-Server::Server(std::unique_ptr<Parts> parts, std::string address)
-    : parts_(std::move(parts)), address_(std::move(address)) {}
-
-Server::~Server() = default;
-
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options, const AccessOptions& access) {
-  auto parts = std::make_unique<Parts>(access);
-  EMBER_ASSIGN_OR_RETURN(parts->listener, Listener::Bind({options.host, options.port}, access));
+  std::unique_ptr<Server> server(new Server(access));
+  EMBER_ASSIGN_OR_RETURN(server->listener_, Listener::Bind({options.host, options.port}, access));
   if (access.http) {
-    EMBER_ASSIGN_OR_RETURN(parts->http, HttpServer::Start(*access.http, access, parts->Pages()));
-    LOG(INFO) << "metrics at http://" << access.http->host << ":" << parts->http->port() << "/metrics";
+    EMBER_ASSIGN_OR_RETURN(server->http_,
+                           HttpServer::Start(*access.http, access, std::bind_front(&Server::PageAt, server.get())));
+    LOG(INFO) << "metrics at http://" << access.http->host << ":" << server->http_->port() << "/metrics";
   }
-  EMBER_RETURN_IF_ERROR(parts->StartGrpc(access.tls));
-  EMBER_ASSIGN_OR_RETURN(parts->node, Node::Open(options));
-  parts->service.set_node(parts->node.get());
-  std::string address = absl::StrCat(options.host, ":", parts->listener->port());
-  return std::unique_ptr<Server>(new Server(std::move(parts), std::move(address)));
+  EMBER_RETURN_IF_ERROR(server->StartGrpc(access.tls));
+  EMBER_ASSIGN_OR_RETURN(server->node_, Node::Open(options));
+  server->service_.set_node(server->node_.get());
+  return server;
+}
+
+Server::~Server() { StopGrpc(); }
+
+absl::Status Server::StartGrpc(const TlsFiles& tls) {
+  AddHealthService(gate_, [this] { return service_.ready(); });
+  AddReflectionService(gate_);
+  grpc::ServerBuilder builder;
+  Tune(builder);
+  gate_.RegisterWith(builder);
+  const std::shared_ptr acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, CredentialsFrom(tls));
+  grpc_ = builder.BuildAndStart();
+  if (grpc_ == nullptr) return absl::InvalidArgumentError("gRPC cannot start; its own message is above");
+  listener_->Start([acceptor](int socket) {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{.fd = socket};
+    acceptor->HandleNewConnection(&connection);
+  });
+  return absl::OkStatus();
+}
+
+void Server::StopGrpc() {
+  if (grpc_ == nullptr) return;
+  listener_->Stop();
+  // Short, because gRPC also waits for idle clients to answer its goodbye. A request that is cut off is sent again.
+  grpc_->Shutdown(std::chrono::system_clock::now() + Milliseconds(100));
+  grpc_.reset();
+}
+
+HttpServer::Page Server::PageAt(absl::string_view path) {
+  using Page = HttpServer::Page;
+  const ReaderLock lock(page_mutex_);
+  if (path == "/ready") return service_.ready() ? Page{200, "ready\n"} : Page{503, "not ready\n"};
+  if (path == "/live") return service_.live() ? Page{200, "live\n"} : Page{503, "needs a restart\n"};
+  if (path != "/metrics") return {404, "the pages are /metrics, /ready and /live\n"};
+  v1::ServerStatus status;
+  const bool ready = service_.Describe(/*brief=*/false, status).ok();
+  return {200, MetricsPage(ready ? &status : nullptr, gate_, listener_->connections().counts())};
 }
 
 absl::Status Server::Stop() {
-  parts_->StopGrpc();
+  StopGrpc();
   {
-    const WriterLock lock(parts_->page_mutex);
-    parts_->service.set_node(nullptr);
+    const WriterLock lock(page_mutex_);
+    service_.set_node(nullptr);
   }
-  return WithContext(parts_->node->Close(), "cannot write the rows back");
+  return WithContext(node_->Close(), "cannot write the rows back");
 }
 
 }  // namespace emberps::server

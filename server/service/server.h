@@ -3,9 +3,13 @@
 #include <memory>
 #include <string>
 
-#include "absl/status/statusor.h"
-#include "config/access_options.h"
-#include "config/server_options.h"
+#include "server/service/http_server.h"
+#include "server/service/listener.h"
+#include "server/service/service.h"
+
+namespace grpc {
+class Server;
+}
 
 namespace emberps::server {
 
@@ -17,18 +21,27 @@ class Server {
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options, const AccessOptions& access);
   ~Server();
 
-  // HOST:PORT, with the port that was picked.
-  const std::string& address() const { return address_; }
+  // The port that was picked.
+  int port() const { return listener_->port(); }
 
   // Finishes the running requests and writes everything back. Call it once.
   absl::Status Stop();
 
  private:
-  struct Parts;
-  Server(std::unique_ptr<Parts> parts, std::string address);
+  explicit Server(const AccessOptions& access) : gate_(access) {}
 
-  std::unique_ptr<Parts> parts_;
-  std::string address_;
+  absl::Status StartGrpc(const TlsFiles& tls);
+  void StopGrpc();
+  HttpServer::Page PageAt(absl::string_view path);
+
+  std::unique_ptr<Node> node_;
+  Gate gate_;
+  Service service_{gate_};
+  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<grpc::Server> grpc_;
+  // Held while a page uses the node. The HTTP port outlasts the node, so that a long write-back does not look dead.
+  SharedMutex page_mutex_;
+  std::unique_ptr<HttpServer> http_;
 };
 
 }  // namespace emberps::server

@@ -49,11 +49,11 @@ void Service::AddForPrimary(Method<Request, Reply> method, Gate::Rules rules, Ha
 }
 
 Service::Service(Gate& gate) : gate_(gate) {
-  constexpr Gate::Rules kLooks{.rights = Rights::kRead, .permits = nullptr};
-  constexpr Gate::Rules kOfJobs{.rights = Rights::kFull, .permits = nullptr};
+  constexpr Gate::Rules kQuery{.rights = Rights::kRead, .permits = nullptr};
+  constexpr Gate::Rules kJobCall{.rights = Rights::kFull, .permits = nullptr};
 
-  Add(kStatus, kLooks, [this](Node&, Call&, auto& request, auto& reply) { return Describe(request.brief(), reply); });
-  Add(kFindTable, kLooks, [](Node& node, Call& call, auto& request, auto& reply) {
+  Add(kStatus, kQuery, [this](Node&, Call&, auto& request, auto& reply) { return Describe(request.brief(), reply); });
+  Add(kFindTable, kQuery, [](Node& node, Call& call, auto& request, auto& reply) {
     return node.FindTable(request, reply, call.WaitDeadline());
   });
   Add(kRead, {.rights = Rights::kRead, .bulky = true}, [this](Node& node, Call& call, auto& request, auto& reply) {
@@ -75,8 +75,8 @@ Service::Service(Gate& gate) : gate_(gate) {
   Add(kCheckpoint, {.rights = Rights::kRead, .bulky = true, .permits = nullptr},
       [](Node& node, Call& call, auto& request, auto& reply) {
         // These two change nothing, but read whole manifests.
-        const bool looks = request.has_list() || request.has_describe();
-        EMBER_RETURN_IF_ERROR(looks ? call.Reserve(kPageBytes) : call.Require(Rights::kFull));
+        const bool only_reads = request.has_list() || request.has_describe();
+        EMBER_RETURN_IF_ERROR(only_reads ? call.Reserve(kPageBytes) : call.Require(Rights::kFull));
         return node.Checkpoint(request, reply, call.WaitDeadline());
       });
 
@@ -102,17 +102,17 @@ Service::Service(Gate& gate) : gate_(gate) {
                   call.Unreserve();
                   return database.jobs().Share(request, reply, call.WaitDeadline());
                 });
-  AddForPrimary(kJoin, kOfJobs, [](Database& database, Call& call, auto& request, auto& reply) {
+  AddForPrimary(kJoin, kJobCall, [](Database& database, Call& call, auto& request, auto& reply) {
     return database.jobs().Join(request, reply, call.WaitDeadline());
   });
-  AddForPrimary(kHeartbeat, kOfJobs, [](Database& database, Call&, auto& request, auto&) {
+  AddForPrimary(kHeartbeat, kJobCall, [](Database& database, Call&, auto& request, auto&) {
     database.jobs().Heartbeat(request.client());
     return absl::OkStatus();
   });
-  AddForPrimary(kGather, kOfJobs, [](Database& database, Call& call, auto& request, auto& reply) {
+  AddForPrimary(kGather, kJobCall, [](Database& database, Call& call, auto& request, auto& reply) {
     return database.jobs().Gather(request, reply, call.WaitDeadline());
   });
-  AddForPrimary(kLeave, kOfJobs, [](Database& database, Call& call, auto& request, auto&) {
+  AddForPrimary(kLeave, kJobCall, [](Database& database, Call& call, auto& request, auto&) {
     return database.jobs().Leave(request, call.WaitDeadline());
   });
 }

@@ -75,7 +75,7 @@ absl::Status ServedModels::Serve(const v1::CheckpointRequest& request, v1::Check
     const absl::Status loaded = loading_->Poll(reply, deadline);
     if (!reply.done()) return absl::OkStatus();
     loading_.reset();
-    // The failure of a load whose client has gone is nobody's business.
+    // A load that an earlier client asked for does not fail this one.
     if (loading_id_ == save_id) EMBER_RETURN_IF_ERROR(loaded);
   }
   reply.set_done(Has(save_id));

@@ -292,14 +292,10 @@ absl::Status RowStore::Batch::FinishFile() {
   return writer ? Converted(writer->Finish()) : absl::OkStatus();
 }
 
-absl::Status RowStore::Batch::PrepareFor(const RowKey& key) {
+absl::Status RowStore::Batch::Put(const RowKey& key, absl::string_view row) {
   // A file that ends with its table overlaps fewer others, so compaction rewrites less.
   const uint64_t limit = std::exchange(last_table_, key.table) == key.table ? kFileBytes : kFileBytes / 16;
-  return writer_ && writer_->FileSize() < limit ? absl::OkStatus() : StartFile(store_.rows_.get());
-}
-
-absl::Status RowStore::Batch::Put(const RowKey& key, absl::string_view row) {
-  EMBER_RETURN_IF_ERROR(PrepareFor(key));
+  if (!writer_ || writer_->FileSize() >= limit) EMBER_RETURN_IF_ERROR(StartFile(store_.rows_.get()));
   return Converted(writer_->Put(EncodedKey(key.table, key.hash).slice(), {row.data(), row.size()}));
 }
 

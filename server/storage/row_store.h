@@ -51,7 +51,6 @@ class RowStore {
    private:
     absl::Status StartFile(rocksdb::ColumnFamilyHandle* family);
     absl::Status FinishFile();
-    absl::Status PrepareFor(const RowKey& key);
 
     RowStore& store_;
     std::unique_ptr<rocksdb::SstFileWriter> writer_;
