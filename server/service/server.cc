@@ -52,6 +52,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   return server;
 }
 
+Server::Server(const AccessOptions& access) : gate_(access) {}
 Server::~Server() { StopGrpc(); }
 
 absl::Status Server::StartGrpc(const TlsFiles& tls) {

@@ -28,7 +28,7 @@ class Server {
   absl::Status Stop();
 
  private:
-  explicit Server(const AccessOptions& access) : gate_(access) {}
+  explicit Server(const AccessOptions& access);
 
   absl::Status StartGrpc(const TlsFiles& tls);
   void StopGrpc();

@@ -67,7 +67,7 @@ TEST_F(ApplierTest, ARecordThatBecomesADuplicateAfterItIsPreparedIsNotAppended) 
   Applier::Operation overtaken({.record = Step(1)});
   ASSERT_OK(database_->applier().Prepare(overtaken, deadline_));
   const uint64_t sequence = Commit(Step(1));
-  ASSERT_OK(database_->applier().Apply(overtaken, deadline_));
+  ASSERT_OK(database_->applier().AppendAndApply(overtaken, deadline_));
   EXPECT_FALSE(overtaken.appended);
   EXPECT_EQ(database_->log().watermarks().appended, sequence);
   EXPECT_EQ(Weight(), 1);

@@ -36,7 +36,7 @@ class CommitLogTest : public testing::Test {
     entry.payload.assign(bytes - sizeof(FrameHeader), 'x');
     entry.header = FrameHeader::For(entry.payload);
     const MutexLock order(log_->order_mutex);
-    EMBER_RETURN_IF_ERROR(log_->AwaitTurn(entry, kExpired));
+    EMBER_RETURN_IF_ERROR(log_->AwaitAppendable(entry, kExpired));
     EMBER_RETURN_IF_ERROR(log_->Append(entry).status());
     return entry.sequence;
   }
@@ -105,7 +105,7 @@ TEST_F(CommitLogTest, OnlyFsyncSyncsBeforeAReplyAndPeriodicWritesNothing) {
     const uint64_t before = log_->watermarks().appended;
     Open(durability, before);
     Commit();
-    EXPECT_EQ(Must(log_->AwaitPresent()).sequence(), before + 1);
+    EXPECT_EQ(Must(log_->AwaitCommitted()).sequence(), before + 1);
     EXPECT_EQ(log_->watermarks().synced > before, durability == Durability::kFsync);
     EXPECT_EQ(log_->journal().bytes() == 0, durability == Durability::kPeriodic);
   }
