@@ -61,6 +61,13 @@ class ConcurrentReplay : public testing::Test {
     }
   }
 
+  // Record 8 gets a thread. The small records do not, so they arrive while the one before them is still starting.
+  std::vector<std::string> MakeShortHistory() {
+    Create("t", "dim: 8 adagrad {}");
+    for (int i = 0; i < 30; ++i) ChangeRows("t", i % 3 == 0 ? 5 : 1000);
+    return History();
+  }
+
   // The primary's journal. Record n is at n - 1.
   std::vector<std::string> History() {
     std::vector<std::string> history;
@@ -162,9 +169,7 @@ TEST_F(ConcurrentReplay, RecoveryFromTheJournalAloneReachesThePrimarysBits) {
 }
 
 TEST_F(ConcurrentReplay, ABadRecordFailsWithItsNumberAndHoldsBackTheLaterOnes) {
-  Create("t", "dim: 8 adagrad {}");
-  for (int i = 0; i < 10; ++i) ChangeRows("t", 100);
-  const std::vector<std::string> history = History();
+  const std::vector<std::string> history = MakeShortHistory();
   EXPECT_ERROR(ParseEntry(8, "\xff"), kDataLoss, "record 8 is malformed");
   v1::Record record = Must(ParseEntry(8, history[7])).record;
   record.mutable_request()->mutable_rows()->mutable_blocks(0)->mutable_table()->set_name("missing");
@@ -174,9 +179,7 @@ TEST_F(ConcurrentReplay, ABadRecordFailsWithItsNumberAndHoldsBackTheLaterOnes) {
 
 TEST_F(ConcurrentReplay, ARecordThatFailsOnItsThreadCancelsThoseThatHaveStartedBehindIt) {
   constexpr size_t kJournalBytes = size_t{1} << 20;
-  Create("t", "dim: 8 adagrad {}");
-  for (int i = 0; i < 10; ++i) ChangeRows("t", 100);
-  const std::vector<std::string> history = History();
+  const std::vector<std::string> history = MakeShortHistory();
   // Only the append finds that a record is too large for the journal.
   v1::Record record = Must(ParseEntry(8, history[7])).record;
   record.mutable_job()->set_name(std::string(kJournalBytes, 'x'));
