@@ -143,6 +143,7 @@ absl::Status CheckpointHandler::Restore(const CheckpointFolder& folder, const Re
   const absl::Status replaced = replica_.Replace([&](const Ledger& old) {
     v1::RecoveryPoint carried = CarriedOver(old.Save(), request.restore());
     carried.set_origin(request.operation());
+    mutex_.AssumeHeld();
     return current_->restored->Seal(carried, request.restore().owner());
   });
   if (replaced.ok()) committed_ = request.operation();

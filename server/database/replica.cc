@@ -41,8 +41,8 @@ absl::Status Replica::Recover() {
   const absl::Status settled = data_dir_.Settle();
   auto database = settled.ok() ? Database::Open(data_dir_.state(), options_) : settled;
   const MutexLock lock(mutex_);
-  if (database.ok()) database_ = *std::move(database);
-  return Enter(Role::kRecovered, database_ ? absl::OkStatus() : database.status());
+  if (database.ok()) database_.swap(*database);
+  return Enter(Role::kRecovered, database.status());
 }
 
 absl::Status Replica::Become(Role role) {

@@ -3,8 +3,8 @@
 #include "absl/strings/str_cat.h"
 #include "common/hashing.h"
 #include "server/checkpoint/manifest.h"
-#include "server/storage/frame.h"
 #include "server/checkpoint/restore.h"
+#include "server/storage/frame.h"
 #include "tests/fuzz/fuzzed_server.h"
 #include "tests/fuzz/fuzzer.h"
 

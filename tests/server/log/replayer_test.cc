@@ -168,6 +168,23 @@ TEST_F(ConcurrentReplay, RecoveryFromTheJournalAloneReachesThePrimarysBits) {
   ExpectSameBits();
 }
 
+// A reader that sees a dense table marked as filled must find its rows.
+TEST_F(ConcurrentReplay, ARecordWithoutRowsComesAfterTheRowsBeforeIt) {
+  Create("t", "dim: 8 adagrad {}");
+  for (int i = 0; i < 20; ++i) {
+    ChangeRows("t", kIds, v1::RowChange::ASSIGN);
+    Create("t" + std::to_string(i), "dim: 1 sgd {}");
+  }
+  OpenReplica();
+  uint64_t sequence = 0;
+  for (const std::string& payload : History()) {
+    LogEntry entry = Must(ParseEntry(++sequence, payload));
+    const bool has_rows = entry.record.request().has_rows();
+    ASSERT_OK(replica_->replayer().Add(std::move(entry), deadline_));
+    EXPECT_TRUE(has_rows || replica_->log().watermarks().applied == sequence) << sequence;
+  }
+}
+
 TEST_F(ConcurrentReplay, ABadRecordFailsWithItsNumberAndHoldsBackTheLaterOnes) {
   const std::vector<std::string> history = MakeShortHistory();
   EXPECT_ERROR(ParseEntry(8, "\xff"), kDataLoss, "record 8 is malformed");
