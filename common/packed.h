@@ -11,9 +11,10 @@ namespace emberps {
 
 static_assert(std::endian::native == std::endian::little, "the wire and the stored formats are little-endian");
 
-// Returns the end of the copy. Most rows are so short that a call of memcpy would cost more than the copying.
+// Returns the end of the copy. Most rows are so short that a call of memcpy would cost more than the copying. In
+// a large batch of sources, g++ would run out of its budget for inlining before it came to this.
 template <class T>
-T* CopyRow(const T* from, size_t count, T* to) {
+[[gnu::always_inline]] inline T* CopyRow(const T* from, size_t count, T* to) {
   constexpr size_t kAtOnce = 32 / sizeof(T);
   size_t i = 0;
   if (count * sizeof(T) > 256) return std::copy_n(from, count, to);

@@ -6,6 +6,7 @@
 #include <future>
 #include <iostream>
 
+#include "absl/synchronization/mutex.h"
 #include "common/status.h"
 #include "config/command_line.h"
 #include "config/server_flags.h"
@@ -26,6 +27,8 @@ void TuneProcess() {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
+  // Debian's Abseil looks for cycles whenever gRPC takes a lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // These come back as errors of the call that caused them.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
