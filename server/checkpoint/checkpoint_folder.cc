@@ -53,15 +53,13 @@ fs::path CheckpointFolder::PartPath(uint64_t save_id, uint32_t shard) const {
   return path_ / absl::StrFormat("%016x-%04d%s", save_id, shard, kPartSuffix);
 }
 
-absl::StatusOr<v1::Manifest> CheckpointFolder::ReadManifest() const {
-  if (Exists(path_ / kManifestFile)) return ReadManifestFile(path_ / kManifestFile);
-  return absl::NotFoundError(
-      absl::StrCat("there is no checkpoint ", Quoted(name_), " in ", Quoted(path_.parent_path().string())));
-}
-
-absl::StatusOr<v1::Manifest> CheckpointFolder::ReadManifestOf(uint64_t save_id) const {
-  absl::StatusOr<v1::Manifest> manifest = ReadManifest();
-  if (!manifest.ok() || manifest->save_id() == save_id) return manifest;
+absl::StatusOr<v1::Manifest> CheckpointFolder::ReadManifest(std::optional<uint64_t> save_id) const {
+  if (!Exists(path_ / kManifestFile)) {
+    return absl::NotFoundError(
+        absl::StrCat("there is no checkpoint ", Quoted(name_), " in ", Quoted(path_.parent_path().string())));
+  }
+  absl::StatusOr<v1::Manifest> manifest = ReadManifestFile(path_ / kManifestFile);
+  if (!manifest.ok() || !save_id || manifest->save_id() == save_id) return manifest;
   return absl::FailedPreconditionError(
       absl::StrCat("checkpoint ", Quoted(name_), " is another one here than on shard 0, or has been replaced"));
 }

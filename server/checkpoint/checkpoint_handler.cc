@@ -96,8 +96,7 @@ absl::Status CheckpointHandler::Hold(const CheckpointFolder& folder, const Reque
 
 absl::Status CheckpointHandler::Publish(const CheckpointFolder& folder, const Request& request, Reply& reply) {
   const MutexLock lock(publish_mutex_);
-  const absl::StatusOr<v1::Manifest> present = folder.ReadManifest();
-  if (!present.ok() || present->save_id() != request.operation()) {
+  if (!folder.ReadManifest(request.operation()).ok()) {
     if (!request.publish().overwrite()) EMBER_RETURN_IF_ERROR(folder.CheckFree());
     v1::Manifest manifest = request.publish().manifest();
     manifest.set_save_id(request.operation());
@@ -121,7 +120,7 @@ absl::Status CheckpointHandler::Restore(const CheckpointFolder& folder, const Re
   }
   if (present.origin() == request.operation()) return absl::OkStatus();
   const auto get_ready = [this, folder, request](Operation& operation, Progress& progress) -> absl::Status {
-    EMBER_ASSIGN_OR_RETURN(const v1::Manifest manifest, folder.ReadManifestOf(request.restore().save_id()));
+    EMBER_ASSIGN_OR_RETURN(const v1::Manifest manifest, folder.ReadManifest(request.restore().save_id()));
     EMBER_ASSIGN_OR_RETURN(operation.restored, RestoredState::Build(folder, manifest, replica_.options().shard,
                                                                     replica_.data_dir().incoming(), progress));
     return absl::OkStatus();

@@ -47,7 +47,7 @@ absl::StatusOr<Cut> Cut::Make(Database& database, const v1::StoredCut& save, con
   return cut;
 }
 
-absl::Status Cut::ForEachRow(Visitor visit, Monitor monitor) const {
+absl::Status Cut::ForEachRow(Progress& progress, TableRowVisitor visit) const {
   using Entry = RowSpill::Bucket::Entry;
   RowSpill::Bucket bucket;
   uint64_t seen = 0;
@@ -56,7 +56,7 @@ absl::Status Cut::ForEachRow(Visitor visit, Monitor monitor) const {
     for (const TableAtCut& table : tables) {
       const RowKey first{bucket.first_hash, table.stored.key_prefix(), table.row_floats};
       const auto offer = [&](uint64_t hash, absl::string_view row) {
-        if (++seen % 4096 == 0) EMBER_RETURN_IF_ERROR(monitor(seen));
+        if (++seen % 4096 == 0) EMBER_RETURN_IF_ERROR(progress.Reached(seen));
         const Row header = HeaderOf(row);
         return header.sequence > after && (header.present() || after > 0) ? visit(first.table, hash, row)
                                                                           : absl::OkStatus();

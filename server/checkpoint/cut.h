@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
+#include "server/checkpoint/long_operation.h"
 #include "server/database/database.h"
 #include "server/storage/cache/row_spill.h"
 
@@ -16,9 +16,6 @@ struct Cut {
     uint32_t row_floats;
     RowCounts counts;
   };
-  using Visitor = absl::FunctionRef<absl::Status(uint32_t key_prefix, uint64_t hash, absl::string_view row)>;
-  // Hears now and then how many rows have been looked at, and may end the visit with an error.
-  using Monitor = absl::FunctionRef<absl::Status(uint64_t rows)>;
 
   // Cuts a primary's history for `save`, once the jobs have reached `steps`. Changes go on meanwhile. `base` is the
   // last of the ledger's cuts whose save was completed, and an incremental cut holds only what has changed since,
@@ -26,9 +23,9 @@ struct Cut {
   static absl::StatusOr<Cut> Make(Database& database, const v1::StoredCut& save,
                                   const std::optional<v1::StoredCut>& base, bool incremental, const JobSteps& steps);
 
-  // Visits the rows changed after `after`, each table's in ascending order. Unless `after` is 0, deleted rows come as
-  // tombstones.
-  absl::Status ForEachRow(Visitor visit, Monitor monitor) const;
+  // Visits the rows changed after `after`, by key prefix, each table's in ascending order. Unless `after` is 0,
+  // deleted rows come as tombstones.
+  absl::Status ForEachRow(Progress& progress, TableRowVisitor visit) const;
 
   uint64_t after = 0;
   uint64_t sequence = 0;

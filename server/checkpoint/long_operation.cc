@@ -13,12 +13,14 @@ absl::Status LongOperation::Poll(v1::CheckpointReply& reply, Deadline deadline) 
   return reply.done() ? AsFinal(outcome_.get()) : absl::OkStatus();
 }
 
-absl::Status LongOperation::AwaitLoad(const std::string& name) const {
-  while (!FinishedBy(Clock::now() + std::chrono::seconds(2))) {
-    LOG(INFO) << "loading " << Quoted(name) << ": " << progress_.done << " of about " << progress_.total << " rows";
+absl::Status LongOperation::LoadNow(const std::string& name, Work work) {
+  const LongOperation load(std::move(work));
+  while (!load.FinishedBy(Clock::now() + std::chrono::seconds(2))) {
+    LOG(INFO) << "loading " << Quoted(name) << ": " << load.progress_.done << " of about " << load.progress_.total
+              << " rows";
   }
-  LOG_IF(INFO, outcome_.get().ok()) << "loaded " << progress_.done << " rows of " << Quoted(name);
-  return outcome_.get();
+  LOG_IF(INFO, load.outcome_.get().ok()) << "loaded " << load.progress_.done << " rows of " << Quoted(name);
+  return load.outcome_.get();
 }
 
 absl::Status AsFinal(const absl::Status& status) {

@@ -39,8 +39,8 @@ class LongOperation {
   void Cancel() { progress_.cancelled = true; }
   bool cancelled() const { return progress_.cancelled; }
 
-  // Waits for the work, and logs every few seconds how far it is with loading checkpoint `name`.
-  absl::Status AwaitLoad(const std::string& name) const;
+  // Runs `work` to its end, and logs every few seconds how far it is with loading checkpoint `name`.
+  static absl::Status LoadNow(const std::string& name, Work work);
 
  private:
   Progress progress_;

@@ -109,7 +109,7 @@ absl::Status PartReader::Cursor::Next() {
 }
 
 absl::Status ForEachSavedRow(std::span<const PartReader> chain, const RowKey& first, uint64_t last_hash,
-                             absl::FunctionRef<absl::Status(uint64_t hash, absl::string_view row)> visit) {
+                             RowVisitor visit) {
   std::vector<PartReader::Cursor> cursors;
   cursors.reserve(chain.size());
   for (const PartReader& part : chain) EMBER_RETURN_IF_ERROR(cursors.emplace_back(part, first, last_hash).Next());

@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "emberps_v1/checkpoint.pb.h"
 #include "server/storage/file.h"
@@ -80,6 +79,6 @@ class PartReader {
 
 // Visits a table's rows from `first` to `last_hash` in order, as a full part and its increments leave them.
 absl::Status ForEachSavedRow(std::span<const PartReader> chain, const RowKey& first, uint64_t last_hash,
-                             absl::FunctionRef<absl::Status(uint64_t hash, absl::string_view row)> visit);
+                             RowVisitor visit);
 
 }  // namespace emberps::server

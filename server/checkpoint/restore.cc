@@ -7,8 +7,6 @@
 namespace emberps::server {
 namespace {
 
-using RowSink = absl::FunctionRef<absl::Status(uint64_t hash, absl::string_view row)>;
-
 uint64_t RowsIn(const v1::SavedShard& shard) {
   uint64_t rows = 0;
   for (const v1::SavedShard::Table& table : shard.tables()) rows += table.rows();
@@ -31,7 +29,7 @@ struct OpenedShard {
 
 // Gives `sink` the rows of the manifest's table `number` that both `source` and `wanted` own.
 absl::Status ReadTable(const v1::Manifest& manifest, int number, const OpenedShard& source, Shard wanted,
-                       Progress& progress, RowSink sink) {
+                       Progress& progress, TableRowVisitor sink) {
   const uint64_t first = std::max(source.shard.first_hash(), wanted.first_hash());
   const uint64_t last = std::min(source.shard.last_hash(), wanted.last_hash());
   const v1::SavedShard::Table& listed = source.listed->tables(number);
@@ -46,7 +44,7 @@ absl::Status ReadTable(const v1::Manifest& manifest, int number, const OpenedSha
     if (rows > 0 && hash <= previous) return absl::DataLossError("a table's rows are out of order");
     previous = hash;
     if (++rows % 4096 == 0) EMBER_RETURN_IF_ERROR(progress.Reached(before + rows));
-    return sink(hash, row);
+    return sink(number, hash, row);
   }));
   if (first == source.shard.first_hash() && last == source.shard.last_hash() && rows != listed.rows()) {
     return absl::DataLossError(absl::StrCat("shard ", source.shard.index, " has ", rows, " rows of table ",
@@ -56,32 +54,28 @@ absl::Status ReadTable(const v1::Manifest& manifest, int number, const OpenedSha
   return progress.Reached(before + rows);
 }
 
-absl::StatusOr<OpenedShard> OpenShard(const CheckpointFolder& checkpoint, const v1::Manifest& manifest,
-                                      uint32_t index) {
-  EMBER_ASSIGN_OR_RETURN(std::vector<PartReader> chain, checkpoint.OpenParts(manifest, index));
-  return OpenedShard{{index, static_cast<uint32_t>(manifest.shards_size())},
-                     &manifest.shards(static_cast<int>(index)),
-                     std::move(chain)};
+absl::Status ReadTables(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, Shard wanted,
+                        Progress& progress, TableRowVisitor sink) {
+  const auto count = static_cast<uint32_t>(manifest.shards_size());
+  std::vector<OpenedShard> sources;
+  for (uint32_t index = RangeOf(wanted.first_hash(), count); index <= RangeOf(wanted.last_hash(), count); ++index) {
+    EMBER_ASSIGN_OR_RETURN(std::vector<PartReader> chain, checkpoint.OpenParts(manifest, index));
+    sources.push_back({{index, count}, &manifest.shards(static_cast<int>(index)), std::move(chain)});
+  }
+  for (int number = 0; number < manifest.tables_size(); ++number) {
+    for (const OpenedShard& source : sources) {
+      EMBER_RETURN_IF_ERROR(ReadTable(manifest, number, source, wanted, progress, sink));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status ReadSavedShard(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, Shard shard,
-                            Progress& progress,
-                            absl::FunctionRef<absl::Status(int table, uint64_t hash, absl::string_view row)> sink) {
+                            Progress& progress, TableRowVisitor sink) {
   for (const v1::SavedShard& saved : manifest.shards()) progress.total += RowsIn(saved) / shard.count;
-  const auto saved_shards = static_cast<uint32_t>(manifest.shards_size());
-  std::vector<OpenedShard> sources;
-  for (uint32_t index = RangeOf(shard.first_hash(), saved_shards); index <= RangeOf(shard.last_hash(), saved_shards);
-       ++index) {
-    EMBER_ASSIGN_OR_RETURN(sources.emplace_back(), OpenShard(checkpoint, manifest, index));
-  }
-  for (int number = 0; number < manifest.tables_size(); ++number) {
-    const auto put = [&](uint64_t hash, absl::string_view row) { return sink(number, hash, row); };
-    for (const OpenedShard& source : sources)
-      EMBER_RETURN_IF_ERROR(ReadTable(manifest, number, source, shard, progress, put));
-  }
-  return absl::OkStatus();
+  return ReadTables(checkpoint, manifest, shard, progress, sink);
 }
 
 absl::StatusOr<RestoredState> RestoredState::Build(const CheckpointFolder& checkpoint, const v1::Manifest& manifest,
@@ -94,7 +88,7 @@ absl::StatusOr<RestoredState> RestoredState::Build(const CheckpointFolder& check
   for (int table = 0; table < manifest.tables_size(); ++table)
     state.point_.mutable_tables(table)->set_key_prefix(table + 1);
   EMBER_ASSIGN_OR_RETURN(state.builder_, StoreBuilder::ForNewState(folder));
-  const auto add = [&](int table, uint64_t hash, absl::string_view row) {
+  const auto add = [&](uint32_t table, uint64_t hash, absl::string_view row) {
     return state.builder_->Add({hash, state.point_.tables(table).key_prefix()}, row);
   };
   EMBER_RETURN_IF_ERROR(ReadSavedShard(checkpoint, manifest, shard, progress, add));
@@ -116,12 +110,9 @@ absl::Status VerifyCheckpoint(const CheckpointFolder& checkpoint, const v1::Mani
   for (uint32_t index = shard.index; index < saved_shards; index += shard.count) {
     progress.total += RowsIn(manifest.shards(static_cast<int>(index)));
   }
+  const auto ignore = [](uint32_t, uint64_t, absl::string_view) { return absl::OkStatus(); };
   for (uint32_t index = shard.index; index < saved_shards; index += shard.count) {
-    EMBER_ASSIGN_OR_RETURN(const OpenedShard source, OpenShard(checkpoint, manifest, index));
-    for (int number = 0; number < manifest.tables_size(); ++number) {
-      const auto ignore = [](uint64_t, absl::string_view) { return absl::OkStatus(); };
-      EMBER_RETURN_IF_ERROR(ReadTable(manifest, number, source, source.shard, progress, ignore));
-    }
+    EMBER_RETURN_IF_ERROR(ReadTables(checkpoint, manifest, {index, saved_shards}, progress, ignore));
   }
   return absl::OkStatus();
 }

@@ -15,8 +15,7 @@ namespace emberps::server {
 // Gives `sink` one shard's rows of a checkpoint of any number of shards: each table's, by its number in the manifest,
 // in ascending order. Every block that it reads is checked.
 absl::Status ReadSavedShard(const CheckpointFolder& checkpoint, const v1::Manifest& manifest, Shard shard,
-                            Progress& progress,
-                            absl::FunctionRef<absl::Status(int table, uint64_t hash, absl::string_view row)> sink);
+                            Progress& progress, TableRowVisitor sink);
 
 // One shard's rows of a checkpoint, copied into a new state folder that no server uses yet.
 class RestoredState {

@@ -23,8 +23,8 @@ std::optional<Base> FindBase(const Database& database, const std::filesystem::pa
   const std::vector<v1::StoredCut> cuts = database.ledger().cuts();
   for (auto cut = cuts.rbegin(); cut != cuts.rend(); ++cut) {
     const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::In(root, cut->name());
-    absl::StatusOr<v1::Manifest> manifest = folder.ok() ? folder->ReadManifest() : folder.status();
-    if (!manifest.ok() || manifest->save_id() != cut->save_id() || manifest->has_serving_type() ||
+    absl::StatusOr<v1::Manifest> manifest = folder.ok() ? folder->ReadManifest(cut->save_id()) : folder.status();
+    if (!manifest.ok() || manifest->has_serving_type() ||
         static_cast<uint32_t>(manifest->shards_size()) != database.shard().count) {
       continue;
     }
@@ -62,9 +62,7 @@ absl::StatusOr<v1::Manifest> SaveShard(Database& database, const std::filesystem
   }
   EMBER_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::In(root, request.name()));
   const std::optional<Base> base = FindBase(database, root);
-  if (const auto done = folder.ReadManifest(); done.ok() && done->save_id() == request.operation()) {
-    return absl::AlreadyExistsError("that save is complete");
-  }
+  if (folder.ReadManifest(request.operation()).ok()) return absl::AlreadyExistsError("that save is complete");
   EMBER_RETURN_IF_ERROR(MakeDirectory(folder.path()));
   v1::Manifest manifest;
   v1::SavedShard& saved = *manifest.add_shards();
@@ -98,12 +96,10 @@ absl::StatusOr<v1::Manifest> SaveShard(Database& database, const std::filesystem
     listed.set_rows(table.counts.present);
     listed.set_waiting_rows(table.counts.waiting);
   }
-  EMBER_RETURN_IF_ERROR(cut.ForEachRow(
-      [&](uint32_t key_prefix, uint64_t hash, absl::string_view row) {
-        if (!copies.empty()) row = copies.at(key_prefix).Convert(row);
-        return row.empty() ? absl::OkStatus() : writer.Add(key_prefix, hash, row);
-      },
-      [&](uint64_t rows) { return progress.Reached(rows); }));
+  EMBER_RETURN_IF_ERROR(cut.ForEachRow(progress, [&](uint32_t key_prefix, uint64_t hash, absl::string_view row) {
+    if (!copies.empty()) row = copies.at(key_prefix).Convert(row);
+    return row.empty() ? absl::OkStatus() : writer.Add(key_prefix, hash, row);
+  }));
   v1::Part& part = *saved.add_parts();
   part.set_save_id(request.operation());
   part.set_after_sequence(cut.after);

@@ -87,11 +87,6 @@ absl::Status JobCoordinator::Join(const v1::JoinRequest& request, v1::JoinReply&
   return absl::UnavailableError(absl::StrCat("finding out whether the earlier workers of ", JobTitle(job), " live"));
 }
 
-void JobCoordinator::Heartbeat(uint64_t client) {
-  machine_.Tick(Clock::now());
-  machine_.Heartbeat(client);
-}
-
 absl::Status JobCoordinator::Share(v1::ShareRequest& request, v1::ShareReply& reply, Deadline deadline) {
   // Only as it arrives: a call goes on waiting here after its worker has died.
   Heartbeat(request.member().client());

@@ -9,12 +9,6 @@
 #include "common/text.h"
 
 namespace emberps::server {
-namespace {
-
-// How long it may take to notice that it should stop.
-constexpr Milliseconds kSweepWait(200);
-
-}  // namespace
 
 BackgroundTask::Pause Sweeper::Run() {
   std::map<uint32_t, Schedule> schedules;

@@ -20,6 +20,9 @@ class Sweeper {
   ~Sweeper() { stop_ = true; }
 
  private:
+  // How long it may take to notice that it should stop.
+  static constexpr Milliseconds kSweepWait{200};
+
   struct Schedule {
     // Set after a compaction that failed.
     Deadline compaction_retry = Deadline::max();

@@ -1,7 +1,7 @@
 #include "server/job/barrier.h"
 
+#include "absl/strings/str_cat.h"
 #include "common/limits.h"
-#include "common/status.h"
 
 namespace emberps::server {
 namespace {
@@ -49,7 +49,7 @@ absl::StatusOr<Decision> DecideBarrier(const JobState& job, const v1::GatherRequ
   for (uint32_t rank = 0; rank < job.world_size(); ++rank) {
     const v1::StoredMember* member = job.member(rank);
     if (member != nullptr && (member->left() || member->round() >= round)) continue;
-    member != nullptr&& job.IsGivenUp(*member) ? lapsed.push_back(rank) : reply.add_waiting_for(rank);
+    job.IsGivenUp(rank) ? lapsed.push_back(rank) : reply.add_waiting_for(rank);
   }
   if (!lapsed.empty() && job.is_sync()) return job.FailForLapsed("a barrier", lapsed);
   if (!reply.waiting_for().empty()) return job.WaitForOthers();

@@ -57,8 +57,9 @@ void JobMachine::Tick(Clock::time_point now) {
   leases_.Tick(now);
 }
 
-void JobMachine::Heartbeat(uint64_t client) {
+void JobMachine::Heartbeat(uint64_t client, Clock::time_point now) {
   const MutexLock lock(mutex_);
+  leases_.Tick(now);
   leases_.Renew(client);
 }
 

@@ -28,7 +28,7 @@ class JobMachine {
 
   // Leases and holds run from the first tick.
   void Tick(Clock::time_point now);
-  void Heartbeat(uint64_t client);
+  void Heartbeat(uint64_t client, Clock::time_point now);
 
   // The calls of proto/emberps_v1/job.proto. Each fills in its reply, but for the position.
   absl::StatusOr<Decision> Join(const v1::JoinRequest& request, v1::JoinReply& reply);

@@ -35,14 +35,10 @@ const v1::StoredMember* JobState::member(uint32_t rank) const {
   return found == stored_.members().end() ? nullptr : &found->second;
 }
 
-bool JobState::HeardSince(const v1::StoredMember& member, Leases::Time since) const {
-  return leases_.HeardSince(member.client(), since);
-}
-
-bool JobState::IsGivenUp(const v1::StoredMember& member) const {
-  if (HeardSince(member, now() - three_heartbeats())) return false;
-  const Leases::Time missed = leases_.MissedSince(member.client());
-  return now() >= missed + three_heartbeats() && HasLapsed(member);
+bool JobState::IsGivenUp(uint32_t rank) const {
+  const v1::StoredMember* holder = member(rank);
+  if (holder == nullptr || HeardSince(*holder, now() - three_heartbeats())) return false;
+  return now() >= leases_.MissedSince(holder->client()) + three_heartbeats() && HasLapsed(*holder);
 }
 
 std::vector<uint32_t> JobState::LiveRanks() const {

@@ -61,11 +61,13 @@ class JobState {
   // Null if nobody has joined as that rank.
   const v1::StoredMember* member(uint32_t rank) const;
   Leases::Time now() const { return leases_.now(); }
-  bool HeardSince(const v1::StoredMember& member, Leases::Time since) const;
+  bool HeardSince(const v1::StoredMember& member, Leases::Time since) const {
+    return leases_.HeardSince(member.client(), since);
+  }
   bool HasLapsed(const v1::StoredMember& member) const { return !HeardSince(member, now() - lease()); }
-  // Whether those who wait for this member may give it up. A server that was cut off finds every lease lapsed,
+  // Whether those who wait for this rank may give it up. A server that was cut off finds every lease lapsed,
   // so it first listens for a while.
-  bool IsGivenUp(const v1::StoredMember& member) const;
+  bool IsGivenUp(uint32_t rank) const;
   bool IsAtBarrier(const v1::StoredMember& member) const { return member.round() > stored_.barrier().round(); }
   // The ranks that have joined, and have neither left nor lapsed.
   std::vector<uint32_t> LiveRanks() const;

@@ -1,7 +1,7 @@
 #include "server/job/sync_steps.h"
 
+#include "absl/strings/str_cat.h"
 #include "common/limits.h"
-#include "common/status.h"
 
 namespace emberps::server {
 
@@ -73,9 +73,7 @@ Decision SyncSteps::Decide(const v1::ShareRequest& request, bool held, v1::Share
   reply.set_state(v1::ShareReply::WAITING);
   std::vector<uint32_t> lapsed;
   for (uint32_t rank = 0; rank < job_.world_size(); ++rank) {
-    if (!IsAwaited(rank, step)) continue;
-    const v1::StoredMember* member = job_.member(rank);
-    member != nullptr&& job_.IsGivenUp(*member) ? lapsed.push_back(rank) : reply.add_waiting_for(rank);
+    if (IsAwaited(rank, step)) job_.IsGivenUp(rank) ? lapsed.push_back(rank) : reply.add_waiting_for(rank);
   }
   if (!lapsed.empty()) return job_.FailForLapsed(absl::StrCat("step ", step), lapsed);
   if (held || !reply.waiting_for().empty()) return job_.WaitForOthers();

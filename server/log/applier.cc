@@ -8,8 +8,7 @@ namespace emberps::server {
 
 absl::StatusOr<v1::WriteReply> Applier::Commit(v1::Record record, Deadline deadline,
                                                std::function<void(uint64_t)> on_appended) {
-  // AppendInOrder decides this for good. Looking now spares a duplicate the work, and checks that it may no longer
-  // pass.
+  // AppendInOrder decides this for good. Looking now spares a duplicate the work, and any check that it now fails.
   EMBER_ASSIGN_OR_RETURN(const bool duplicate, ledger_.IsDuplicate(record));
   record.set_time(static_cast<uint32_t>(std::time(nullptr)));
   if (!duplicate && record.request().has_create_table()) record.set_key_prefix(ledger_.TakeKeyPrefix());

@@ -44,7 +44,7 @@ absl::StatusOr<Catalog::Effects> CommitLog::Append(LogEntry& entry) {
   CHECK(entry.sequence == 0 || entry.sequence == sequence) << "record " << entry.sequence << " comes as " << sequence;
   if (WritesRecords()) {
     // In small segments, what is kept for followers goes a little at a time.
-    if (journal_->open_segment_bytes() >= capacity_bytes_ / 16) journal_->StartSegment();
+    journal_->StartSegment(capacity_bytes_ / 16);
     const absl::Status written = journal_->Append(sequence, entry.header, entry.payload);
     // A round frees only the records from before its start, and needs disk space itself, so it starts early.
     bytes_since_round_ += entry.header.frame_bytes();
@@ -69,7 +69,7 @@ void CommitLog::MarkApplied(uint64_t sequence) {
 }
 
 absl::Status CommitLog::MakeDurable(uint64_t sequence) {
-  return durability_ == Durability::kFsync ? SyncTo(sequence) : absl::OkStatus();
+  return durability_ == Durability::kFsync ? Sync(sequence).status() : absl::OkStatus();
 }
 
 absl::StatusOr<v1::Position> CommitLog::AwaitCommitted() {
@@ -79,17 +79,12 @@ absl::StatusOr<v1::Position> CommitLog::AwaitCommitted() {
   return position;
 }
 
-absl::StatusOr<uint64_t> CommitLog::Sync() {
-  const uint64_t sequence = watermarks().appended;
-  EMBER_RETURN_IF_ERROR(SyncTo(sequence));
-  return sequence;
-}
-
-absl::Status CommitLog::SyncTo(uint64_t sequence) {
+absl::StatusOr<uint64_t> CommitLog::Sync(uint64_t sequence) {
+  sequence = std::min(sequence, watermarks().appended);
   EMBER_RETURN_IF_ERROR(journal_->Sync(sequence));
   const MutexLock lock(watermarks_mutex_);
   Advance(&Watermarks::synced, sequence);
-  return absl::OkStatus();
+  return sequence;
 }
 
 void CommitLog::SkipTo(uint64_t sequence) {

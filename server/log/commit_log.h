@@ -57,8 +57,8 @@ class CommitLog {
   absl::Status MakeDurable(uint64_t sequence);
   // Returns the present position, once everything up to it is applied and durable.
   absl::StatusOr<v1::Position> AwaitCommitted();
-  // Syncs the journal, and returns the last record that this covers.
-  absl::StatusOr<uint64_t> Sync();
+  // Syncs the journal up to `sequence`, or as far as it goes, and returns the last record that this is sure to cover.
+  absl::StatusOr<uint64_t> Sync(uint64_t sequence = UINT64_MAX);
 
   // Goes on after `sequence` although records before it are lost. A round of write-back must come before any Append.
   void SkipTo(uint64_t sequence);
@@ -82,7 +82,6 @@ class CommitLog {
 
  private:
   void Advance(uint64_t Watermarks::*watermark, uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(watermarks_mutex_);
-  absl::Status SyncTo(uint64_t sequence);
 
   const std::unique_ptr<Journal> journal_;
   const Durability durability_;

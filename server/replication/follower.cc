@@ -20,14 +20,6 @@ bool NeedsCopy(const absl::Status& status) {
 // Replay waits for room only briefly, so that the status can name the cause and a stop is not held up.
 Deadline ReplayDeadline() { return Clock::now() + std::chrono::seconds(1); }
 
-absl::Status ReplayAll(Replayer& replayer, uint64_t after, v1::FollowReply& reply) {
-  for (std::string& payload : *reply.mutable_records()) {
-    absl::StatusOr<LogEntry> entry = ParseEntry(++after, std::move(payload));
-    EMBER_RETURN_IF_ERROR(entry.ok() ? replayer.Add(*std::move(entry), ReplayDeadline()) : entry.status());
-  }
-  return replayer.Finish(ReplayDeadline());
-}
-
 }  // namespace
 
 Follower::Follower(Replica& replica, Connector connector)
@@ -44,7 +36,7 @@ absl::Status Follower::Start() {
   status_.set_source(address);
   status_.set_copies(copies ? 1 : 0);
   last_current_ = Clock::now();
-  thread_ = std::jthread([this] { Run(); });
+  task_.Request();
   return absl::OkStatus();
 }
 
@@ -66,21 +58,18 @@ void Follower::Describe(v1::FollowerStatus& status) {
   status.set_lag_s(current && contacted_ ? 0 : SecondsSince(last_current_));
 }
 
-void Follower::Run() {
-  while (!stop_.stop_requested()) {
-    absl::Status status = ReplayNextRecords();
-    const bool copies = NeedsCopy(status);
-    if (copies) status = CopyAfresh(status);
-    if (stop_.stop_requested()) return;
-    MutexLock lock(mutex_);
-    LOG_IF(WARNING, !status.ok() && status.message() != status_.error())
-        << "cannot follow " << status_.source() << ": " << status.message();
-    LOG_IF(INFO, status.ok() && !status_.error().empty()) << "following " << status_.source() << " again";
-    status_.set_error(std::string(status.message()));
-    lock.Unlock();
-    const Deadline until = Clock::now() + (IsRetryable(status) && !copies ? kFollowPause : kLongFollowPause);
-    while (!status.ok() && Clock::now() < until && !stop_.stop_requested()) std::this_thread::sleep_for(kFollowPause);
-  }
+BackgroundTask::Pause Follower::Poll() {
+  absl::Status status = ReplayNextRecords();
+  const bool copies = NeedsCopy(status);
+  if (copies) status = CopyAfresh(status);
+  if (stop_.stop_requested()) return std::nullopt;
+  const MutexLock lock(mutex_);
+  LOG_IF(WARNING, !status.ok() && status.message() != status_.error())
+      << "cannot follow " << status_.source() << ": " << status.message();
+  LOG_IF(INFO, status.ok() && !status_.error().empty()) << "following " << status_.source() << " again";
+  status_.set_error(std::string(status.message()));
+  if (status.ok()) return Milliseconds(0);
+  return IsRetryable(status) && !copies ? kFollowPause : kLongFollowPause;
 }
 
 absl::Status Follower::ReplayNextRecords() {
@@ -98,9 +87,14 @@ absl::Status Follower::ReplayNextRecords() {
   if (const MutexLock lock(mutex_); contacted_ && status_.lag_records() == 0 && status_.error().empty()) {
     last_current_ = answered;
   }
-  UpdateLag(reply.sequence(), request.position().sequence(), answered);
+  uint64_t sequence = request.position().sequence();
+  UpdateLag(reply.sequence(), sequence, answered);
   next_offset_ = reply.next_offset();
-  EMBER_RETURN_IF_ERROR(ReplayAll(database->replayer(), request.position().sequence(), reply));
+  for (std::string& payload : *reply.mutable_records()) {
+    EMBER_ASSIGN_OR_RETURN(LogEntry entry, ParseEntry(++sequence, std::move(payload)));
+    EMBER_RETURN_IF_ERROR(database->replayer().Add(std::move(entry), ReplayDeadline()));
+  }
+  EMBER_RETURN_IF_ERROR(database->replayer().Finish(ReplayDeadline()));
   UpdateLag(reply.sequence(), database->log().watermarks().applied, answered);
   return absl::OkStatus();
 }

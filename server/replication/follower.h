@@ -1,7 +1,6 @@
 #pragma once
 
-#include <thread>
-
+#include "common/background_task.h"
 #include "server/database/replica.h"
 #include "server/replication/source.h"
 
@@ -19,7 +18,7 @@ class Follower {
 
  private:
   absl::Status CopyAtStart();
-  void Run();
+  BackgroundTask::Pause Poll();
   absl::Status ReplayNextRecords();
   void UpdateLag(uint64_t source_sequence, uint64_t applied, Clock::time_point answered);
   absl::Status CopyAfresh(const absl::Status& cause);
@@ -36,8 +35,7 @@ class Follower {
   // Whether the source has answered since the last copy, and when this server last knew that it lacked no record.
   bool contacted_ ABSL_GUARDED_BY(mutex_) = false;
   Clock::time_point last_current_ ABSL_GUARDED_BY(mutex_);
-
-  std::jthread thread_;
+  BackgroundTask task_{std::nullopt, [this] { return Poll(); }};
 };
 
 }  // namespace emberps::server

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 
@@ -22,8 +23,23 @@ class Pool {
     ~Permit() { Return(); }
 
     // Becomes `amount` of `pool`, or all of it if it is smaller. On failure it stays as it was.
-    [[nodiscard]] bool GrowTo(Pool& pool, size_t amount);
-    void Return();
+    [[nodiscard]] bool GrowTo(Pool& pool, size_t amount) {
+      amount = std::min(amount, pool.capacity_);
+      const size_t held = pool_ == &pool ? amount_ : 0;
+      if (amount <= held) return true;
+      size_t used = pool.used();
+      do {
+        if (used + amount - held > pool.capacity_) return false;
+      } while (!pool.used_.compare_exchange_weak(used, used + amount - held, std::memory_order_relaxed));
+      if (pool_ != &pool) Return();
+      pool_ = &pool;
+      amount_ = amount;
+      return true;
+    }
+    void Return() {
+      if (pool_ != nullptr) pool_->used_.fetch_sub(amount_, std::memory_order_relaxed);
+      pool_ = nullptr;
+    }
 
    private:
     Pool* pool_ = nullptr;

@@ -7,36 +7,16 @@
 #include "server/table/row_reads.h"
 
 namespace emberps::server {
+namespace {
 
-absl::StatusOr<std::unique_ptr<Node>> Node::Open(const ServerOptions& options) {
-  EMBER_ASSIGN_OR_RETURN(DataDir data_dir, DataDir::Open(options.data_dir, options.shard));
-  if (options.serve.empty() && Exists(data_dir.served())) {
-    return absl::FailedPreconditionError(
-        "the data directory has been used with --serve; to train, give an empty one and --restore");
-  }
-  std::unique_ptr<Node> node(new Node(options, std::move(data_dir)));
-  EMBER_RETURN_IF_ERROR(!options.serve.empty()    ? node->StartServing()
-                        : !options.follow.empty() ? node->StartAsFollower()
-                                                  : node->StartAsPrimary());
-  return node;
-}
-
-absl::Status Node::StartAsPrimary() {
-  if (!replica_.options().restore.empty()) EMBER_RETURN_IF_ERROR(WithContext(RestoreAtStart(), "--restore"));
-  EMBER_RETURN_IF_ERROR(replica_.Recover());
-  return replica_.Become(Role::kPrimary);
-}
-
-absl::Status Node::RestoreAtStart() {
-  const ServerOptions& options = replica_.options();
-  const DataDir& data_dir = replica_.data_dir();
+absl::Status RestoreAtStart(const ServerOptions& options, const DataDir& data_dir) {
   if (data_dir.used()) {
     LOG(INFO) << "--restore is passed over, since the data directory has been used";
     return absl::OkStatus();
   }
   EMBER_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::In(options.checkpoint_dir, options.restore));
   EMBER_ASSIGN_OR_RETURN(const v1::Manifest manifest, folder.ReadManifest());
-  const LongOperation restore([&](Progress& progress) -> absl::Status {
+  return LongOperation::LoadNow(options.restore, [&](Progress& progress) -> absl::Status {
     EMBER_ASSIGN_OR_RETURN(RestoredState restored,
                            RestoredState::Build(folder, manifest, options.shard, data_dir.incoming(), progress));
     v1::RecoveryPoint point;
@@ -45,20 +25,37 @@ absl::Status Node::RestoreAtStart() {
     EMBER_RETURN_IF_ERROR(restored.Seal(point, /*owner=*/0));
     return data_dir.CommitIncoming();
   });
-  return restore.AwaitLoad(options.restore);
 }
 
-absl::Status Node::StartAsFollower() {
-  EMBER_ASSIGN_OR_RETURN(Connector connector, Connector::From(Environment::OfProcess()));
-  return follower_.emplace(replica_, std::move(connector)).Start();
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Node>> Node::Open(const ServerOptions& options) {
+  EMBER_ASSIGN_OR_RETURN(DataDir data_dir, DataDir::Open(options.data_dir, options.shard));
+  std::unique_ptr<Node> node(new Node(options, std::move(data_dir)));
+  EMBER_RETURN_IF_ERROR(node->Start(options, node->replica_.data_dir()));
+  return node;
 }
 
-absl::Status Node::StartServing() {
-  if (replica_.data_dir().used()) {
-    return absl::FailedPreconditionError("--serve needs a data directory of its own, but this one has been trained in");
+absl::Status Node::Start(const ServerOptions& options, const DataDir& data_dir) {
+  if (!options.serve.empty()) {
+    if (data_dir.used()) {
+      return absl::FailedPreconditionError(
+          "--serve needs a data directory of its own, but this one has been trained in");
+    }
+    EMBER_ASSIGN_OR_RETURN(models_, ServedModels::Open(data_dir.served(), options));
+    return replica_.Become(Role::kServing);
   }
-  EMBER_ASSIGN_OR_RETURN(models_, ServedModels::Open(replica_.data_dir().served(), replica_.options()));
-  return replica_.Become(Role::kServing);
+  if (Exists(data_dir.served())) {
+    return absl::FailedPreconditionError(
+        "the data directory has been used with --serve; to train, give an empty one and --restore");
+  }
+  if (!options.follow.empty()) {
+    EMBER_ASSIGN_OR_RETURN(Connector connector, Connector::From(Environment::OfProcess()));
+    return follower_.emplace(replica_, std::move(connector)).Start();
+  }
+  if (!options.restore.empty()) EMBER_RETURN_IF_ERROR(WithContext(RestoreAtStart(options, data_dir), "--restore"));
+  EMBER_RETURN_IF_ERROR(replica_.Recover());
+  return replica_.Become(Role::kPrimary);
 }
 
 absl::Status Node::Describe(bool brief, v1::ServerStatus& status) {

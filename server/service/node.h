@@ -43,10 +43,7 @@ class Node {
 
   Node(const ServerOptions& options, DataDir data_dir) : replica_(options, std::move(data_dir)) {}
 
-  absl::Status StartAsPrimary();
-  absl::Status RestoreAtStart();
-  absl::Status StartAsFollower();
-  absl::Status StartServing();
+  absl::Status Start(const ServerOptions& options, const DataDir& data_dir);
   absl::StatusOr<View> ViewOf(uint64_t origin);
 
   Replica replica_;

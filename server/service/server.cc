@@ -56,8 +56,7 @@ Server::Server(const AccessOptions& access) : gate_(access) {}
 Server::~Server() { StopGrpc(); }
 
 absl::Status Server::StartGrpc(const TlsFiles& tls) {
-  AddHealthService(gate_, [this] { return service_.ready(); });
-  AddReflectionService(gate_);
+  AddStandardServices(gate_, [this] { return service_.ready(); });
   grpc::ServerBuilder builder;
   Tune(builder);
   gate_.RegisterWith(builder);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "server/service/http_server.h"
 #include "server/service/listener.h"

@@ -79,7 +79,7 @@ ServerReflectionResponse Reflect(const ServerReflectionRequest& request) {
 
 }  // namespace
 
-void AddHealthService(Gate& gate, const std::function<bool()>& ready) {
+void AddStandardServices(Gate& gate, const std::function<bool()>& ready) {
   gate.Add<HealthCheckRequest, HealthCheckResponse>(
       "/grpc.health.v1.Health/Check", {.rights = Rights::kNone, .permits = nullptr},
       [ready](Call&, const HealthCheckRequest& request, HealthCheckResponse& reply) {
@@ -88,9 +88,6 @@ void AddHealthService(Gate& gate, const std::function<bool()>& ready) {
         return absl::NotFoundError("there is no service " + Quoted(request.service()));
       });
   gate.AddStream("/grpc.health.v1.Health/Watch", [ready](Stream& stream) { return Watch(stream, ready); });
-}
-
-void AddReflectionService(Gate& gate) {
   gate.AddStream("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", [](Stream& stream) -> absl::Status {
     for (ServerReflectionRequest request;;) {
       EMBER_ASSIGN_OR_RETURN(const bool asked, stream.Read(request));

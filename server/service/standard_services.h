@@ -8,7 +8,6 @@
 // implementations take any number of streams, and parse messages as large as a push.
 namespace emberps::server {
 
-void AddHealthService(Gate& gate, const std::function<bool()>& ready);
-void AddReflectionService(Gate& gate);
+void AddStandardServices(Gate& gate, const std::function<bool()>& ready);
 
 }  // namespace emberps::server

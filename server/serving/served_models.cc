@@ -56,10 +56,8 @@ absl::StatusOr<std::unique_ptr<ServedModels>> ServedModels::Open(const std::file
 absl::Status ServedModels::ServeByFlag() {
   EMBER_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::In(options_.checkpoint_dir, options_.serve));
   EMBER_ASSIGN_OR_RETURN(const v1::Manifest manifest, folder.ReadManifest());
-  if (!Has(manifest.save_id())) {
-    const LongOperation loading(std::bind_front(&ServedModels::Load, this, options_.serve, manifest.save_id()));
-    EMBER_RETURN_IF_ERROR(loading.AwaitLoad(options_.serve));
-  }
+  const auto load = std::bind_front(&ServedModels::Load, this, options_.serve, manifest.save_id());
+  if (!Has(manifest.save_id())) EMBER_RETURN_IF_ERROR(LongOperation::LoadNow(options_.serve, load));
   return SwitchTo(manifest.save_id());
 }
 
@@ -91,8 +89,7 @@ std::shared_ptr<const Ledger> ServedModels::Use(uint64_t save_id) const {
 }
 
 absl::Status ServedModels::Store(RowStore::Batch& batch, const v1::ServedState& state) {
-  batch.SetMetadata(kServedKey, state.SerializeAsString());
-  EMBER_RETURN_IF_ERROR(batch.Commit());
+  EMBER_RETURN_IF_ERROR(batch.Commit({{kServedKey, state.SerializeAsString()}}));
   state_ = state;
   return absl::OkStatus();
 }
@@ -116,7 +113,7 @@ absl::Status ServedModels::DropOther() {
 
 absl::Status ServedModels::Load(const std::string& name, uint64_t save_id, Progress& progress) {
   EMBER_ASSIGN_OR_RETURN(const CheckpointFolder checkpoint, CheckpointFolder::In(options_.checkpoint_dir, name));
-  EMBER_ASSIGN_OR_RETURN(const v1::Manifest manifest, checkpoint.ReadManifestOf(save_id));
+  EMBER_ASSIGN_OR_RETURN(const v1::Manifest manifest, checkpoint.ReadManifest(save_id));
   EMBER_RETURN_IF_ERROR(DropOther());
   v1::ServedState state = state_;
   v1::ServedState::Model& model = *state.mutable_other();
@@ -133,7 +130,7 @@ absl::Status ServedModels::Load(const std::string& name, uint64_t save_id, Progr
   // If this load fails in a way that leaves it open whether the store took it, the next must not reuse its keys.
   state_.set_next_key_prefix(state.next_key_prefix());
   StoreBuilder builder(store_);
-  const auto put = [&](int table, uint64_t hash, absl::string_view saved) {
+  const auto put = [&](uint32_t table, uint64_t hash, absl::string_view saved) {
     const absl::string_view row = copies[table].Convert(saved);
     return row.empty() ? absl::OkStatus() : builder.Add(copies[table].table().KeyAt(hash), row);
   };

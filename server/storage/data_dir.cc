@@ -12,7 +12,6 @@ namespace {
 
 constexpr uint32_t kFormatVersion = 1;
 constexpr const char* kIdentityFile = "IDENTITY";
-constexpr const char* kRestoredFolder = "restored";
 
 absl::Status CheckIdentity(const std::string& text, Shard shard) {
   google::protobuf::TextFormat::Parser parser;
@@ -65,17 +64,11 @@ absl::StatusOr<DataDir> DataDir::Open(const std::filesystem::path& path, Shard s
   return data_dir;
 }
 
-bool DataDir::used() const { return Exists(state()); }
-
-absl::Status DataDir::CommitIncoming() const { return Rename(incoming(), lock_.path() / kRestoredFolder); }
-
-bool DataDir::HasCommitted() const { return Exists(lock_.path() / kRestoredFolder); }
-
 absl::Status DataDir::Settle() const {
   EMBER_RETURN_IF_ERROR(RemoveAll(incoming()));
   if (!HasCommitted()) return absl::OkStatus();
   EMBER_RETURN_IF_ERROR(RemoveAll(state()));
-  return Rename(lock_.path() / kRestoredFolder, state());
+  return Rename(committed(), state());
 }
 
 }  // namespace emberps::server

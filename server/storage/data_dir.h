@@ -17,7 +17,7 @@ class DataDir {
 
   // The folder of the rows and the journal.
   std::filesystem::path state() const { return lock_.path() / "state"; }
-  bool used() const;
+  bool used() const { return Exists(state()); }
   // The parts of a state's folder.
   static constexpr const char* kRowsFolder = "rows";
   static constexpr const char* kJournalFolder = "journal";
@@ -27,13 +27,14 @@ class DataDir {
   // Where a restore, or a follower's copy, builds the next state. The next start removes what it holds.
   std::filesystem::path incoming() const { return lock_.path() / "incoming"; }
   // Decides, in one rename, that `incoming` is the next state. It must be complete and closed.
-  absl::Status CommitIncoming() const;
-  bool HasCommitted() const;
+  absl::Status CommitIncoming() const { return Rename(incoming(), committed()); }
+  bool HasCommitted() const { return Exists(committed()); }
   // Puts a committed state in place of the old one, which must be closed, and removes one that is not committed.
   absl::Status Settle() const;
 
  private:
   explicit DataDir(File lock) : lock_(std::move(lock)) {}
+  std::filesystem::path committed() const { return lock_.path() / "restored"; }
 
   File lock_;
 };

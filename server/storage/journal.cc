@@ -34,14 +34,15 @@ absl::StatusOr<uint64_t> ReadMark(const File& file) {
 
 }  // namespace
 
-Journal::Journal(File folder, File mark, uint64_t synced)
-    : folder_(std::move(folder)), mark_(std::move(mark)), synced_(synced) {}
+Journal::Journal(File folder, File mark, uint64_t synced, std::deque<std::shared_ptr<Segment>> segments)
+    : folder_(std::move(folder)), mark_(std::move(mark)), synced_(synced), segments_(std::move(segments)) {
+  for (const std::shared_ptr<Segment>& segment : segments_) bytes_ += segment->bytes;
+}
 
 absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const std::filesystem::path& folder) {
   EMBER_RETURN_IF_ERROR(MakeDirectory(folder));
   EMBER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory(folder));
   std::deque<std::shared_ptr<Segment>> segments;
-  uint64_t bytes = 0;
   for (const std::string& name : names) {
     absl::string_view stem = name;
     uint64_t first_sequence = 0;
@@ -50,7 +51,6 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const std::filesystem::pa
     EMBER_ASSIGN_OR_RETURN(const uint64_t size, file.Size());
     EMBER_RETURN_IF_ERROR(file.Sync());
     segments.push_back(std::make_shared<Segment>(Segment{first_sequence, std::move(file), size}));
-    bytes += size;
   }
   EMBER_ASSIGN_OR_RETURN(File directory, File::Open(folder, O_RDONLY | O_DIRECTORY));
   EMBER_RETURN_IF_ERROR(directory.Sync());
@@ -62,11 +62,7 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const std::filesystem::pa
   }
   EMBER_ASSIGN_OR_RETURN(File mark, File::Open(folder / kMarkFile, O_RDWR));
   EMBER_ASSIGN_OR_RETURN(const uint64_t synced, ReadMark(mark));
-  std::unique_ptr<Journal> journal(new Journal(std::move(directory), std::move(mark), synced));
-  const MutexLock lock(journal->mutex_);
-  journal->segments_ = std::move(segments);
-  journal->bytes_ = bytes;
-  return journal;
+  return std::unique_ptr<Journal>(new Journal(std::move(directory), std::move(mark), synced, std::move(segments)));
 }
 
 absl::Status Journal::Replay(uint64_t after, Visitor visit) {
@@ -164,9 +160,9 @@ absl::Status Journal::Append(uint64_t sequence, FrameHeader header, absl::string
   return absl::OkStatus();
 }
 
-void Journal::StartSegment() {
+void Journal::StartSegment(uint64_t min_bytes) {
   const MutexLock lock(mutex_);
-  start_segment_ = true;
+  start_segment_ |= segments_.empty() || segments_.back()->bytes >= min_bytes;
 }
 
 absl::Status Journal::Sync(uint64_t sequence) {
@@ -267,11 +263,6 @@ bool Journal::broken() const {
 uint64_t Journal::released() const {
   const MutexLock lock(mutex_);
   return segments_.empty() ? appended_ : segments_.front()->first_sequence - 1;
-}
-
-uint64_t Journal::open_segment_bytes() const {
-  const MutexLock lock(mutex_);
-  return segments_.empty() ? 0 : segments_.back()->bytes;
 }
 
 }  // namespace emberps::server

@@ -32,8 +32,8 @@ class Journal {
   // Within a segment, `sequence` is one more than the last. A failure leaves the journal as it was.
   absl::Status Append(uint64_t sequence, FrameHeader header, absl::string_view payload);
 
-  // The next record begins a new file, so that all before it can be released.
-  void StartSegment();
+  // If the last file has at least `min_bytes`, the next record begins a new one, so that all before can be released.
+  void StartSegment(uint64_t min_bytes = 0);
 
   // Makes the records up to `sequence` durable, sharing one sync among callers. After a failed sync nobody can tell
   // what the disk holds, so from then on Sync and Append fail.
@@ -53,7 +53,6 @@ class Journal {
   // The journal holds the records after this one.
   uint64_t released() const;
   uint64_t bytes() const { return bytes_; }
-  uint64_t open_segment_bytes() const;
   uint64_t bytes_ever_appended() const { return bytes_ever_appended_; }
 
  private:
@@ -65,7 +64,7 @@ class Journal {
     bool entry_unsynced = false;
   };
 
-  Journal(File folder, File mark, uint64_t synced);
+  Journal(File folder, File mark, uint64_t synced, std::deque<std::shared_ptr<Segment>> segments);
 
   absl::Status CutTail(size_t segment_number, uint64_t offset);
   absl::Status SyncSegments() ABSL_EXCLUSIVE_LOCKS_REQUIRED(sync_mutex_);

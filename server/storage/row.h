@@ -7,7 +7,8 @@
 #include <string>
 #include <tuple>
 
-#include "absl/strings/string_view.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "common/tally.h"
 
 namespace emberps::server {
@@ -58,6 +59,10 @@ struct RowKey {
   // RocksDB's order.
   bool operator<(const RowKey& other) const { return std::tie(table, hash) < std::tie(other.table, other.hash); }
 };
+
+// Each gets a row's stored bytes, and ends the visit with an error.
+using RowVisitor = absl::FunctionRef<absl::Status(uint64_t hash, absl::string_view row)>;
+using TableRowVisitor = absl::FunctionRef<absl::Status(uint32_t table, uint64_t hash, absl::string_view row)>;
 
 // Asks the CPU for a row's header and its first floats. It fetches the rest of a long row by itself. Unless it is
 // inlined, g++ finds that it has no effect and drops the call.

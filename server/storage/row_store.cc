@@ -259,7 +259,7 @@ RowStore::Snapshot::Snapshot(const RowStore& store) {
 
 RowStore::Snapshot::~Snapshot() = default;
 
-absl::Status RowStore::Snapshot::Scan(const RowKey& first, uint64_t last_hash, Visitor visit) {
+absl::Status RowStore::Snapshot::Scan(const RowKey& first, uint64_t last_hash, RowVisitor visit) {
   const EncodedKey last(first.table, last_hash);
   for (iterator_->Seek(EncodedKey(first.table, first.hash).slice());
        iterator_->Valid() && iterator_->key().compare(last.slice()) <= 0; iterator_->Next()) {
@@ -299,7 +299,7 @@ absl::Status RowStore::Batch::Put(const RowKey& key, absl::string_view row) {
   return Converted(writer_->Put(EncodedKey(key.table, key.hash).slice(), {row.data(), row.size()}));
 }
 
-absl::Status RowStore::Batch::Commit() {
+absl::Status RowStore::Batch::Commit(const Metadata& metadata) {
   if (!deleted_tables_.empty()) EMBER_RETURN_IF_ERROR(StartFile(store_.rows_.get()));
   for (const uint32_t table : deleted_tables_) {
     EMBER_RETURN_IF_ERROR(
@@ -311,9 +311,9 @@ absl::Status RowStore::Batch::Commit() {
   std::vector<rocksdb::IngestExternalFileArg> families;
   if (!files_.empty()) families.push_back({store_.rows_.get(), files_, options});
 
-  if (!metadata_.empty()) {
+  if (!metadata.empty()) {
     EMBER_RETURN_IF_ERROR(StartFile(store_.metadata_.get()));
-    for (const auto& [name, value] : metadata_) EMBER_RETURN_IF_ERROR(Converted(writer_->Put(name, value)));
+    for (const auto& [name, value] : metadata) EMBER_RETURN_IF_ERROR(Converted(writer_->Put(name, value)));
     families.push_back({store_.metadata_.get(), {files_.back()}, options});
   }
   if (families.empty()) return absl::OkStatus();

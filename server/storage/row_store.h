@@ -33,6 +33,8 @@ namespace emberps::server {
 // it keeps no memtable and no log of its own. Its memory is bounded whatever the number of rows. Thread-safe.
 class RowStore {
  public:
+  using Metadata = std::map<std::string, std::string>;
+
   // Changes that become visible and durable together, or not at all.
   class Batch {
    public:
@@ -44,9 +46,9 @@ class RowStore {
 
     // Deletes every row of a table that this batch does not otherwise touch. The space comes back soon after.
     void DeleteTable(uint32_t table) { deleted_tables_.push_back(table); }
-    void SetMetadata(const std::string& name, std::string value) { metadata_[name] = std::move(value); }
 
-    absl::Status Commit();
+    // Sets these keys of the metadata too.
+    absl::Status Commit(const Metadata& metadata);
 
    private:
     absl::Status StartFile(rocksdb::ColumnFamilyHandle* family);
@@ -57,19 +59,16 @@ class RowStore {
     uint32_t last_table_ = 0;
     std::vector<std::string> files_;
     std::vector<uint32_t> deleted_tables_;
-    std::map<std::string, std::string> metadata_;
   };
 
   // The rows as they were when it was made. It keeps their files on the disk, and must not outlive the store.
   class Snapshot {
    public:
-    using Visitor = absl::FunctionRef<absl::Status(uint64_t hash, absl::string_view row)>;
-
     explicit Snapshot(const RowStore& store);
     ~Snapshot();
 
     // Visits the rows and tombstones of `first`'s table from its hash to `last_hash`, in order.
-    absl::Status Scan(const RowKey& first, uint64_t last_hash, Visitor visit);
+    absl::Status Scan(const RowKey& first, uint64_t last_hash, RowVisitor visit);
 
    private:
     std::unique_ptr<rocksdb::Iterator> iterator_;

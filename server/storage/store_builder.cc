@@ -17,9 +17,8 @@ absl::Status StoreBuilder::Add(const RowKey& key, absl::string_view row) {
   return batch_->Put(key, row);
 }
 
-absl::Status StoreBuilder::Commit(const std::map<std::string, std::string>& metadata) {
-  for (const auto& [key, value] : metadata) batch_->SetMetadata(key, value);
-  EMBER_RETURN_IF_ERROR(batch_->Commit());
+absl::Status StoreBuilder::Commit(const RowStore::Metadata& metadata) {
+  EMBER_RETURN_IF_ERROR(batch_->Commit(metadata));
   batch_.reset();
   return absl::OkStatus();
 }

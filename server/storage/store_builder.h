@@ -1,10 +1,8 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <optional>
-#include <string>
 
 #include "server/storage/write_back.h"
 
@@ -22,7 +20,7 @@ class StoreBuilder {
   absl::Status Add(const RowKey& key, absl::string_view row);
   RowCounts CountsOf(uint32_t key_prefix) { return counts_[key_prefix]; }
   // Makes the rows durable, atomically with the metadata. No row may follow.
-  absl::Status Commit(const std::map<std::string, std::string>& metadata = {});
+  absl::Status Commit(const RowStore::Metadata& metadata = {});
 
   // After Commit: makes a new state one that Database::Open recovers from `point`, and closes it.
   absl::Status Seal(const v1::RecoveryPoint& point);

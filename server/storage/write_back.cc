@@ -40,10 +40,8 @@ absl::StatusOr<std::string> WriteBack::Load() {
 
 absl::Status WriteBack::Seed(RowStore& store, const StoredCounts& counts, uint64_t highest_sequence,
                              const v1::RecoveryPoint& point) {
-  RowStore::Batch batch(store);
-  batch.SetMetadata(kSummaryKey, Summary(counts, highest_sequence));
-  batch.SetMetadata(kRecoveryPointKey, point.SerializeAsString());
-  return batch.Commit();
+  return RowStore::Batch(store).Commit(
+      {{kSummaryKey, Summary(counts, highest_sequence)}, {kRecoveryPointKey, point.SerializeAsString()}});
 }
 
 absl::Status WriteBack::Run(const Round& round) {
@@ -85,9 +83,9 @@ absl::Status WriteBack::WriteBatch(const Round& round, std::vector<RowKey> keys,
   // A stored row must never be ahead of the journal, or power loss would leave half of a change.
   EMBER_ASSIGN_OR_RETURN(const uint64_t synced, round.sync_journal());
   const uint64_t highest_sequence = std::max(highest_sequence_, synced);
-  batch.SetMetadata(kSummaryKey, Summary(counts, highest_sequence));
-  if (last) batch.SetMetadata(kRecoveryPointKey, round.recovery_point);
-  EMBER_RETURN_IF_ERROR(batch.Commit());
+  RowStore::Metadata metadata = {{kSummaryKey, Summary(counts, highest_sequence)}};
+  if (last) metadata[kRecoveryPointKey] = round.recovery_point;
+  EMBER_RETURN_IF_ERROR(batch.Commit(metadata));
   stored_rows_ = std::move(counts);
   highest_sequence_ = highest_sequence;
   return absl::OkStatus();

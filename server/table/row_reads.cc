@@ -41,7 +41,7 @@ std::vector<float> Pooled(const Asked& asked, size_t dim, std::span<const float>
   return sums;
 }
 
-// Turns one row of floats an id into what was asked for.
+// Turns one row of floats per id into what was asked for.
 void Condense(const Asked& asked, size_t dim, std::string& values) {
   if (asked.bag_sizes().empty() && asked.value_type() == v1::FLOAT32) return;
   const std::string rows = std::exchange(values, {});

@@ -6,12 +6,6 @@
 #include "server/storage/cache/row_spill.h"
 
 namespace emberps::server {
-namespace {
-
-// Together with the pins of reads, this fits a slot's 8-bit count.
-constexpr size_t kMostChangesAtOnce = 128;
-
-}  // namespace
 
 PinnedRows::PinnedRows(RowCache& cache, std::span<const RowKey> keys)
     : cache_(cache), striped_(cache.ByStripe(keys)), states_(striped_.groups.size()), slots_(keys.size()) {}
@@ -36,6 +30,8 @@ PinnedRows::~PinnedRows() {
 }
 
 absl::Status PinnedRows::Reserve(Deadline deadline) {
+  // Together with the pins of reads, this fits a slot's 8-bit count.
+  constexpr size_t kMostChangesAtOnce = 128;
   const size_t limit = cache_.stripe_bytes_ / 2;
   for (size_t number = 0; number < states_.size(); ++number) {
     size_t& bytes = states_[number].reserved_bytes;

@@ -7,11 +7,6 @@
 #include "common/random_id.h"
 
 namespace emberps::server {
-namespace {
-
-constexpr size_t kSmallestIndex = 256;
-
-}  // namespace
 
 RowArena::RowArena(std::span<char> memory) : memory_(memory), salt_(RandomId() | 1) {}
 
@@ -130,7 +125,7 @@ void RowArena::Wrap() {
 }
 
 void RowArena::FitIndex() {
-  // Growing by a quarter keeps the index between 10 and 12.5 bytes a row.
+  // Growing by a quarter keeps the index between 10 and 12.5 bytes per row.
   const size_t wanted = std::max(kSmallestIndex, index_.size() * 25 / 16);
   const size_t capacity =
       std::min(wanted, (memory_.size() - top_) / sizeof(RowIndex::Entry)) / RowIndex::kLine * RowIndex::kLine;

@@ -116,6 +116,7 @@ class RowArena {
   // The index counts places in words, and place 0 is RowIndex::kNowhere.
   static constexpr size_t kWord = 4;
   static constexpr size_t kStart = kWord;
+  static constexpr size_t kSmallestIndex = 256;
 
   Slot* At(size_t offset) const { return reinterpret_cast<Slot*>(memory_.data() + offset); }
   uint32_t TagOf(uint32_t table, uint64_t hash) const { return ((hash + table * salt_) * salt_) >> 32; }

@@ -144,17 +144,10 @@ absl::Status RowCache::Read(std::span<const RowKey> keys, size_t floats_wanted, 
   return absl::OkStatus();
 }
 
-void RowCache::AddEmptyTable(uint32_t table) {
+void RowCache::SetWhole(uint32_t table, bool whole) {
   for (Stripe& stripe : stripes_) {
     const MutexLock lock(stripe.mutex);
-    stripe.arena.SetWhole(table);
-  }
-}
-
-void RowCache::ForgetTable(uint32_t table) {
-  for (Stripe& stripe : stripes_) {
-    const MutexLock lock(stripe.mutex);
-    stripe.arena.ForgetTable(table);
+    whole ? stripe.arena.SetWhole(table) : stripe.arena.ForgetTable(table);
   }
 }
 
@@ -259,7 +252,5 @@ absl::Status RowCache::Fetched::Fetch(const RowStore& store, std::span<const Row
     bytes_.append(row.data(), row.size());
   });
 }
-
-void RowCache::Fetched::Fill(uint32_t position, Slot& slot) const { slot.Load(StoredBytes(row(position), slot.key())); }
 
 }  // namespace emberps::server

@@ -36,8 +36,8 @@ class RowCache {
   absl::Status Read(std::span<const RowKey> keys, size_t floats_wanted, Reader reader);
 
   // Declares that the store has no rows of a table, so that misses need not look there until a row is evicted.
-  void AddEmptyTable(uint32_t table);
-  void ForgetTable(uint32_t table);
+  void AddEmptyTable(uint32_t table) { SetWhole(table, true); }
+  void ForgetTable(uint32_t table) { SetWhole(table, false); }
 
   // Reads a table's `rows` from the store in one pass if there is room for all, which costs a small part of fetching
   // them as misses. Reads and changes may go on. It gives up when `stop` is set, or rows begin to be evicted.
@@ -65,7 +65,7 @@ class RowCache {
     // The row of `keys[position]`, which is an absent one if the store has none.
     const Row& row(uint32_t position) const { return *reinterpret_cast<const Row*>(&bytes_[offsets_[position]]); }
     // Fills a slot unless it is loaded. It has been pinned since before the fetch, so its row cannot have changed.
-    void Fill(uint32_t position, Slot& slot) const;
+    void Fill(uint32_t position, Slot& slot) const { slot.Load(StoredBytes(row(position), slot.key())); }
 
    private:
     std::vector<size_t> offsets_;
@@ -74,6 +74,7 @@ class RowCache {
 
   RowCache(std::span<char> memory, Shard shard, const RowStore& store, std::function<void()> request_write_back);
 
+  void SetWhole(uint32_t table, bool whole);
   StripedKeys ByStripe(std::span<const RowKey> keys);
   void RequestWriteBackIfCrowded(const RowArena& arena) const {
     if (arena.unwritten_bytes() > arena.row_capacity() / 2) request_write_back_();

@@ -54,7 +54,7 @@ class JobFixture : public testing::Test {
   void Pass(Milliseconds time, const std::vector<Worker>& living = {}) {
     for (const Clock::time_point end = now_ + time; now_ < end;) {
       machine_->Tick(now_ += kTick);
-      for (const Worker& worker : living) machine_->Heartbeat(worker.client());
+      for (const Worker& worker : living) machine_->Heartbeat(worker.client(), now_);
     }
   }
 
