@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Prints how many compilers to run at once: one a core, as far as there is a gigabyte of memory for each.
+# Prints how many compilers to run at once: one per core, as far as there is a gigabyte of memory for each.
 set -euo pipefail
 
 cores=$(nproc)

@@ -5,7 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tools/ps_train/data/batch.h"
-#include "tools/ps_train/data/survey.h"
+#include "tools/ps_train/data/summary.h"
 #include "tools/ps_train/input/file_dataset.h"
 
 namespace emberps::fuzz {
@@ -72,14 +72,14 @@ void Run(const Input& input) {
   }
   const absl::StatusOr<train::Layout> layout = train::DetectLayout(options);
   if (!layout.ok()) return;
-  const absl::StatusOr<train::Survey> survey =
-      train::TakeSurvey(train::FileDataset(layout->train, train::FileDataset::Part::kAll, 4096), layout->schema.loss);
-  if (!survey.ok()) return;
-  ReadBatches(layout->train, survey->encoder, layout->schema.fields);
+  const absl::StatusOr<train::DataSummary> summary =
+      train::Summarize(train::FileDataset(layout->train, train::FileDataset::Part::kAll, 4096), layout->schema.loss);
+  if (!summary.ok()) return;
+  ReadBatches(layout->train, summary->encoder, layout->schema.fields);
   if (!layout->test) return;
-  ReadBatches(*layout->test, survey->encoder, layout->schema.fields);
+  ReadBatches(*layout->test, summary->encoder, layout->schema.fields);
   const absl::StatusOr<train::FileLayout> to_predict = train::LayoutUnder(layout->schema, options.test);
-  if (to_predict.ok()) ReadBatches(*to_predict, survey->encoder, layout->schema.fields);
+  if (to_predict.ok()) ReadBatches(*to_predict, summary->encoder, layout->schema.fields);
 }
 
 }  // namespace emberps::fuzz

@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 Figures = dict[str, float]
-_PATIENCE_S = 1800
+_TIMEOUT_S = 1800
 
 
 @dataclass
 class Result:
-    """One line of a table. `ratios` has one a round, to the baseline that `against` names."""
+    """One line of a table. `ratios` has one per round, to the baseline that `against` names."""
 
     work: str
     figure: str
@@ -42,11 +42,11 @@ class Contestant:
         return json.loads(self._read())
 
     def close(self) -> None:
-        self._process.communicate(timeout=_PATIENCE_S)
+        self._process.communicate(timeout=_TIMEOUT_S)
 
     def _read(self) -> str:
         assert self._process.stdout
-        watchdog = threading.Timer(_PATIENCE_S, self._process.kill)
+        watchdog = threading.Timer(_TIMEOUT_S, self._process.kill)
         watchdog.start()
         try:
             line = self._process.stdout.readline()
@@ -65,7 +65,7 @@ def started(*command: object, **environment: str) -> Iterator[Contestant]:
 
 def run_once(*command: object) -> Figures:
     print("running", *command, file=sys.stderr)
-    done = subprocess.run([*map(str, command)], stdout=subprocess.PIPE, check=True, timeout=_PATIENCE_S)
+    done = subprocess.run([*map(str, command)], stdout=subprocess.PIPE, check=True, timeout=_TIMEOUT_S)
     return json.loads(done.stdout)
 
 

@@ -88,7 +88,7 @@ def memory(figures: Figures) -> Result:
 def disk_use(figures: Figures) -> Result:
     used = figures["disk_bytes_per_row"]
     return Result(
-        "Disk once settled", f"{used:.0f} bytes a row", "a row's bytes", (used / STORED_ROW_BYTES,), "1.5 at most"
+        "Disk once settled", f"{used:.0f} bytes per row", "a row's bytes", (used / STORED_ROW_BYTES,), "1.5 at most"
     )
 
 

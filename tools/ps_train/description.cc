@@ -103,7 +103,7 @@ absl::StatusOr<Description> ParseDescription(const std::string& text) {
 }
 
 absl::Status StoreDescription(const Description& description) {
-  // A byte a value is exact in every type that the wire may have.
+  // A byte per value is exact in every type that the wire may have.
   std::vector<float> values;
   for (const char byte : ToText(description)) values.push_back(static_cast<unsigned char>(byte));
   // A worker refreshes every dense table that it has opened, so this one is not opened by one that trains.

@@ -28,8 +28,8 @@ std::string DescribePlan(const Report& report) {
 absl::StatusOr<IdCounts> CountIdsIfPenalized(const Task& task, const Settings& settings, Progress& progress) {
   constexpr uint64_t kNoticeableSamples = 2'000'000;
   if (settings.penalty.weights == 0) return IdCounts();
-  if (task.survey.samples > kNoticeableSamples) progress.Say("counting ids for --l2, in one pass over the data");
-  return IdCounts::Count(*task.train, task.survey);
+  if (task.summary.samples > kNoticeableSamples) progress.Say("counting ids for --l2, in one pass over the data");
+  return IdCounts::Count(*task.train, task.summary);
 }
 
 absl::Status ScoreOverWorkers(Worker& worker, Passes& passes, Progress& progress, Report& report) {
@@ -67,12 +67,12 @@ absl::StatusOr<double> RunEpoch(int epoch, Worker& worker, Passes& passes, Progr
 
 absl::StatusOr<Report> RunJob(Worker& worker, const Task& task, const TrainOptions& options, Progress& progress) {
   EMBER_ASSIGN_OR_RETURN(const Settings settings,
-                         ChooseSettings(options, task.survey, task.fields, worker.world_size()));
+                         ChooseSettings(options, task.summary, task.fields, worker.world_size()));
   Report report = {.settings = settings,
-                   .loss = task.survey.objective.loss,
+                   .loss = task.summary.objective.loss,
                    .mode = worker.mode(),
                    .workers = worker.world_size(),
-                   .train_samples = task.survey.samples,
+                   .train_samples = task.summary.samples,
                    .best = task.best};
   for (const std::string& note : task.notes) progress.Say(note);
   progress.Say(DescribePlan(report));
@@ -85,7 +85,7 @@ absl::StatusOr<Report> RunJob(Worker& worker, const Task& task, const TrainOptio
   if (!options.save.empty()) {
     EMBER_ASSIGN_OR_RETURN(epochs_done, Resume(worker, options.save, settings));
   }
-  const Description description{settings, task.survey.objective, task.survey.encoder, task.schema};
+  const Description description{settings, task.summary.objective, task.summary.encoder, task.schema};
   if (worker.rank() == 0) EMBER_RETURN_IF_ERROR(StoreDescription(description));
   if (epochs_done > 0)
     progress.Say(absl::StrCat("resuming from checkpoint ", options.save, " after epoch ", epochs_done));

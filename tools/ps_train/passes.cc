@@ -32,7 +32,7 @@ absl::StatusOr<uint64_t> Passes::Train(int epoch, Progress& progress) {
 }
 
 absl::StatusOr<Metrics> Passes::Test() {
-  Metrics total(task_.survey.objective.loss);
+  Metrics total(task_.summary.objective.loss);
   std::vector<Metrics> parts(threads_, total);
   EMBER_RETURN_IF_ERROR(OnEachThread([&](int thread) { return TestShare(thread, parts[thread]); }));
   for (const Metrics& part : parts) total.Merge(part.sums());
@@ -70,8 +70,8 @@ absl::Status Passes::TrainShare(Trainer trainer, int epoch, Progress& progress) 
   EMBER_ASSIGN_OR_RETURN(const auto reader, task_.train->Read(ShareOf(trainer.index()), /*seed=*/epoch));
   const float weight = GradientWeight();
   const bool async = worker_.mode() == "async";
-  StalenessLimit staleness(task_.survey.objective.loss, settings_.lr, worker_.world_size() * threads_);
-  const uint64_t earlier_samples = (epoch - 1) * task_.survey.samples;
+  StalenessLimit staleness(task_.summary.objective.loss, settings_.lr, worker_.world_size() * threads_);
+  const uint64_t earlier_samples = (epoch - 1) * task_.summary.samples;
   Model model(settings_.shape);
   Batch batch;
   Parameters parameters;
@@ -79,7 +79,7 @@ absl::Status Passes::TrainShare(Trainer trainer, int epoch, Progress& progress) 
   const Layers initial_layers = model.InitialLayers();
   std::vector<float> output_gradients;
   while (!failed_) {
-    EMBER_RETURN_IF_ERROR(batch.Fill(*reader, task_.survey.encoder, settings_.batch_size));
+    EMBER_RETURN_IF_ERROR(batch.Fill(*reader, task_.summary.encoder, settings_.batch_size));
     if (batch.size() == 0) break;
     EMBER_RETURN_IF_ERROR(store_.Pull(trainer, batch, parameters));
 
@@ -87,7 +87,7 @@ absl::Status Passes::TrainShare(Trainer trainer, int epoch, Progress& progress) 
     EMBER_RETURN_IF_ERROR(CheckConverging(outputs));
     output_gradients.resize(batch.size());
     for (size_t i = 0; i < batch.size(); ++i) {
-      output_gradients[i] = task_.survey.objective.Gradient(outputs[i], batch.label(i));
+      output_gradients[i] = task_.summary.objective.Gradient(outputs[i], batch.label(i));
     }
     model.Backward(batch, parameters, output_gradients, gradients);
     settings_.penalty.Apply(batch, counts_, initial_layers, parameters, gradients);
@@ -113,12 +113,12 @@ absl::Status Passes::TestShare(int thread, Metrics& metrics) {
   Parameters parameters;
   EMBER_RETURN_IF_ERROR(store_.LookupLayers(parameters));
   while (!failed_) {
-    EMBER_RETURN_IF_ERROR(batch.Fill(*reader, task_.survey.encoder, batch_size));
+    EMBER_RETURN_IF_ERROR(batch.Fill(*reader, task_.summary.encoder, batch_size));
     if (batch.size() == 0) break;
     EMBER_RETURN_IF_ERROR(store_.LookupRows(batch, parameters));
     const std::span<const float> outputs = model.Forward(batch, parameters);
     EMBER_RETURN_IF_ERROR(CheckConverging(outputs));
-    for (size_t i = 0; i < batch.size(); ++i) metrics.Add(task_.survey.objective.Predict(outputs[i]), batch.label(i));
+    for (size_t i = 0; i < batch.size(); ++i) metrics.Add(task_.summary.objective.Predict(outputs[i]), batch.label(i));
   }
   return absl::OkStatus();
 }

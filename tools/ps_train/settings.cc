@@ -57,9 +57,10 @@ absl::Status CheckSize(const Settings& settings, double features) {
 
 }  // namespace
 
-absl::StatusOr<Settings> ChooseSettings(const TrainOptions& options, const Survey& survey, size_t fields, int workers) {
-  const auto samples = static_cast<double>(survey.samples);
-  const double features = std::max(survey.features_per_sample, 2.0);
+absl::StatusOr<Settings> ChooseSettings(const TrainOptions& options, const DataSummary& summary, size_t fields,
+                                        int workers) {
+  const auto samples = static_cast<double>(summary.samples);
+  const double features = std::max(summary.features_per_sample, 2.0);
 
   Settings settings = {.model = options.model, .shape = ChooseShape(options, fields), .value_type = options.value_type};
   settings.epochs = options.epochs.value_or(DefaultEpochs(samples, features));
@@ -70,7 +71,7 @@ absl::StatusOr<Settings> ChooseSettings(const TrainOptions& options, const Surve
   const double spread = std::sqrt(static_cast<double>(std::max<size_t>(settings.shape.dim, 1)) / kDefaultDim);
   settings.factor_scale = static_cast<float>(0.5 / spread);
   settings.factor_gradient_scale = static_cast<float>(2 * spread);
-  settings.penalty = ChoosePenalty(options.l2, settings.epochs, survey.objective.loss, samples, features);
+  settings.penalty = ChoosePenalty(options.l2, settings.epochs, summary.objective.loss, samples, features);
   EMBER_RETURN_IF_ERROR(CheckSize(settings, features));
   return settings;
 }

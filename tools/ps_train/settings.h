@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "emberps/table_spec.h"
-#include "tools/ps_train/data/survey.h"
+#include "tools/ps_train/data/summary.h"
 #include "tools/ps_train/model/model.h"
 #include "tools/ps_train/model/penalty.h"
 
@@ -51,6 +51,7 @@ struct Settings {
 };
 
 // Fills in what the options leave open, the same way on every worker. Their values must be in range.
-absl::StatusOr<Settings> ChooseSettings(const TrainOptions& options, const Survey& survey, size_t fields, int workers);
+absl::StatusOr<Settings> ChooseSettings(const TrainOptions& options, const DataSummary& summary, size_t fields,
+                                        int workers);
 
 }  // namespace emberps::train

@@ -19,12 +19,12 @@ absl::StatusOr<Task> GenerateTask(const InputOptions& options) {
   }
   auto train = std::make_unique<ClickLog>(0, kTrainSamples);
   auto test = std::make_unique<ClickLog>(kTrainSamples, kTestSamples);
-  EMBER_ASSIGN_OR_RETURN(Survey survey, TakeSurvey(*train, Loss::kLogistic));
+  EMBER_ASSIGN_OR_RETURN(DataSummary summary, Summarize(*train, Loss::kLogistic));
   const Score best = test->BestScore();
   return Task{.train = std::move(train),
               .test = std::move(test),
               .fields = ClickLog::kFields,
-              .survey = std::move(survey),
+              .summary = std::move(summary),
               .best = best,
               .notes = {"data: a click log generated from a hidden model, since there is no --train"}};
 }
@@ -50,7 +50,7 @@ absl::StatusOr<Task> LoadTask(const InputOptions& options) {
   auto train = std::make_unique<FileDataset>(layout.train, layout.test ? Part::kAll : Part::kKept);
   auto test = layout.test ? std::make_unique<FileDataset>(*layout.test)
                           : std::make_unique<FileDataset>(layout.train, Part::kHeldOut);
-  EMBER_ASSIGN_OR_RETURN(Survey survey, TakeSurvey(*train, layout.schema.loss));
+  EMBER_ASSIGN_OR_RETURN(DataSummary summary, Summarize(*train, layout.schema.loss));
   EMBER_RETURN_IF_ERROR(CheckStart(*test));
 
   std::vector<std::string> notes = {absl::StrCat("data: ", Quoted(options.train), " is ", layout.description)};
@@ -58,14 +58,14 @@ absl::StatusOr<Task> LoadTask(const InputOptions& options) {
     notes.push_back(
         absl::StrCat("test: one sample in ", kHoldOutOneIn, " is held out of training, since there is no --test"));
   }
-  if (!survey.labels_vary) {
+  if (!summary.labels_vary) {
     notes.emplace_back("warning: the first samples all have one label; check --label, or shuffle a sorted file");
   }
   return Task{.train = std::move(train),
               .test = std::move(test),
               .fields = layout.schema.fields,
               .schema = layout.schema,
-              .survey = std::move(survey),
+              .summary = std::move(summary),
               .notes = std::move(notes)};
 }
 

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "tools/ps_train/data/dataset.h"
-#include "tools/ps_train/data/survey.h"
+#include "tools/ps_train/data/summary.h"
 #include "tools/ps_train/input/layout.h"
 #include "tools/ps_train/model/metrics.h"
 
@@ -21,7 +21,7 @@ struct Task {
   size_t fields = 1;
   // Absent for generated data.
   std::optional<Schema> schema;
-  Survey survey;
+  DataSummary summary;
   // Known only for generated data.
   std::optional<Score> best;
   // What the user should know about the data, a line each.

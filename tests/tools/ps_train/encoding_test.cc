@@ -4,7 +4,7 @@
 #include "tests/support/status_matchers.h"
 #include "tests/tools/ps_train/samples.h"
 #include "tools/ps_train/data/id_counts.h"
-#include "tools/ps_train/data/survey.h"
+#include "tools/ps_train/data/summary.h"
 
 namespace emberps::train {
 namespace {
@@ -40,27 +40,28 @@ TEST(EncoderTest, ScalesEachIdByItsOwnSizeAndCapsOutliers) {
   EXPECT_EQ(encoder.Encode({3, 3e38F}).value, 5);
 }
 
-TEST(SurveyTest, CentresTheObjectiveOnTheLabels) {
-  ASSERT_OK_AND_ASSIGN(const Survey survey, TakeSurvey(SampleList({{10, {{1}}}, {30, {{1}, {2}}}}), Loss::kSquared));
-  EXPECT_EQ(survey.samples, 2);
-  EXPECT_EQ(survey.features_per_sample, 1.5);
-  EXPECT_EQ(survey.objective.Predict(1), 30);
-  EXPECT_EQ(survey.objective.Gradient(0, 10), 1);
+TEST(SummaryTest, CentresTheObjectiveOnTheLabels) {
+  ASSERT_OK_AND_ASSIGN(const DataSummary summary,
+                       Summarize(SampleList({{10, {{1}}}, {30, {{1}, {2}}}}), Loss::kSquared));
+  EXPECT_EQ(summary.samples, 2);
+  EXPECT_EQ(summary.features_per_sample, 1.5);
+  EXPECT_EQ(summary.objective.Predict(1), 30);
+  EXPECT_EQ(summary.objective.Gradient(0, 10), 1);
 }
 
-TEST(SurveyTest, CopesWithOneLabelButNotWithNone) {
+TEST(SummaryTest, CopesWithOneLabelButNotWithNone) {
   for (const Loss loss : {Loss::kLogistic, Loss::kSquared}) {
-    ASSERT_OK_AND_ASSIGN(const Survey survey, TakeSurvey(SampleList({{1, {{1}}}, {1, {}}}), loss));
-    EXPECT_FALSE(survey.labels_vary);
-    EXPECT_TRUE(std::isfinite(survey.objective.Gradient(0, 1)));
-    EXPECT_ERROR(TakeSurvey(SampleList({}), loss), kInvalidArgument, "no samples");
+    ASSERT_OK_AND_ASSIGN(const DataSummary summary, Summarize(SampleList({{1, {{1}}}, {1, {}}}), loss));
+    EXPECT_FALSE(summary.labels_vary);
+    EXPECT_TRUE(std::isfinite(summary.objective.Gradient(0, 1)));
+    EXPECT_ERROR(Summarize(SampleList({}), loss), kInvalidArgument, "no samples");
   }
 }
 
 TEST(IdCountsTest, CountsUpToItsLimit) {
   const SampleList data({{1, {{1}, {2}}}, {0, {{2}}}, {0, std::vector<Feature>(70'000, {3})}});
-  ASSERT_OK_AND_ASSIGN(const Survey survey, TakeSurvey(data, Loss::kLogistic));
-  ASSERT_OK_AND_ASSIGN(const IdCounts counts, IdCounts::Count(data, survey));
+  ASSERT_OK_AND_ASSIGN(const DataSummary summary, Summarize(data, Loss::kLogistic));
+  ASSERT_OK_AND_ASSIGN(const IdCounts counts, IdCounts::Count(data, summary));
   EXPECT_EQ(counts.Of(1), 1);
   EXPECT_EQ(counts.Of(2), 2);
   EXPECT_EQ(counts.Of(3), 65535);

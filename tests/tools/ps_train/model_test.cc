@@ -106,8 +106,8 @@ TEST(ModelTest, DeepFmStartsAsAFactorizationMachine) {
 
 TEST(PenaltyTest, AnEpochPenalizesEachWeightOnceAndFactorsByTheRootOfTheirCount) {
   const SampleList data({{0, {{1}, {2}}}, {1, {{2}}}, {0, {{2}}}, {1, {{2}}}});
-  ASSERT_OK_AND_ASSIGN(const Survey survey, TakeSurvey(data, Loss::kLogistic));
-  ASSERT_OK_AND_ASSIGN(const IdCounts counts, IdCounts::Count(data, survey));
+  ASSERT_OK_AND_ASSIGN(const DataSummary summary, Summarize(data, Loss::kLogistic));
+  ASSERT_OK_AND_ASSIGN(const IdCounts counts, IdCounts::Count(data, summary));
   const Parameters parameters = {.rows = std::vector<float>(6, 1), .layers = {{2}}};
   Parameters gradients = {.rows = std::vector<float>(6, 0), .layers = {{0}}};
   Penalty{.weights = 3, .factors = 5, .layers = 0.5}.Apply(data.AsBatch(), counts, {{0.5}}, parameters, gradients);

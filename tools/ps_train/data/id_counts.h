@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "tools/ps_train/data/dataset.h"
-#include "tools/ps_train/data/survey.h"
+#include "tools/ps_train/data/summary.h"
 
 namespace emberps::train {
 
@@ -18,7 +18,7 @@ class IdCounts {
   IdCounts() = default;
 
   // Makes one pass over the whole dataset.
-  static absl::StatusOr<IdCounts> Count(const Dataset& dataset, const Survey& survey);
+  static absl::StatusOr<IdCounts> Count(const Dataset& dataset, const DataSummary& summary);
 
   // At least 1.
   float Of(uint64_t id) const { return std::max<float>(1, counters_[Place(id)]); }

@@ -29,8 +29,8 @@ class Ids : public std::span<const uint64_t> {
   Ids(std::span<const uint64_t> ids) : span(ids) {}  // NOLINT(google-explicit-constructor): a view.
 
   template <class Range>
-    requires std::is_convertible_v<const Range&, std::span<const int64_t>>
-  Ids(const Range& ids)  // NOLINT(google-explicit-constructor): a view.
+  requires std::is_convertible_v<const Range&, std::span<const int64_t>> Ids(
+      const Range& ids)  // NOLINT(google-explicit-constructor): a view.
       : span(reinterpret_cast<const uint64_t*>(std::data(ids)), std::size(ids)) {}
 };
 
@@ -62,7 +62,7 @@ struct LookupOptions {
   bool initial_values = false;
 };
 
-// What comes with each id of a push or an assignment. Each is empty, or has one value an id, none negative.
+// What comes with each id of a push or an assignment. Each is empty, or has one value per id, none negative.
 struct Counts {
   // By default 1.
   std::span<const float> occurrences;
@@ -93,7 +93,7 @@ struct ShrinkOptions {
 // Hears now and then how many rows are done, of about how many. An error from it ends the operation.
 using OnProgress = std::function<absl::Status(uint64_t done, uint64_t total)>;
 
-// Some of a table's rows. The counts have a value an id if the table keeps them, and are empty otherwise.
+// Some of a table's rows. The counts have a value per id if the table keeps them, and are empty otherwise.
 struct RowBatch {
   std::vector<uint64_t> ids;
   std::vector<float> rows;
@@ -120,7 +120,7 @@ class Scanner {
   std::unique_ptr<RowScan> scan_;
 };
 
-// Rows of `dim()` floats under 64-bit ids. Buffers hold one row an id, in the order of the ids.
+// Rows of `dim()` floats under 64-bit ids. Buffers hold one row per id, in the order of the ids.
 class SparseTable : public Table {
  public:
   size_t dim() const;
@@ -160,7 +160,7 @@ class DenseTable : public Table {
   // Reads what the servers hold. Of a table that groups share, it reads this worker's group's copy.
   absl::Status Lookup(std::span<float> values) const;
 
-  // What the servers hold, as one array a group, or as one a worker in rank order.
+  // What the servers hold, as one array per group, or as one per worker in rank order.
   absl::StatusOr<std::vector<std::vector<float>>> LookupGroups() const;
   absl::StatusOr<std::vector<std::vector<float>>> LookupWorkers() const;
 
@@ -189,13 +189,13 @@ enum class Pooling { kNone, kSum, kMean };
 struct SparseLookup {
   const SparseTable& table;
   Ids ids;
-  // One row an id, or with pooling one a bag.
+  // One row per id, or with pooling one per bag.
   std::span<float> rows;
   // Reads as zeros, is not found, does not count in a mean, and is never sent.
   std::optional<uint64_t> padding_id;
   // Empty, or gets for each id 1 if it has weights and 0 if not.
   std::span<uint8_t> found;
-  // The servers pool, so only a row a bag crosses the network. An empty bag gives zeros.
+  // The servers pool, so only a row per bag crosses the network. An empty bag gives zeros.
   Pooling pooling = Pooling::kNone;
   // Where each bag begins among the ids: ascending, and the first is 0.
   std::span<const uint64_t> offsets;

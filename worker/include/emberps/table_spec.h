@@ -15,14 +15,14 @@ namespace emberps {
 // Optimizers run on the servers, and only on the rows that a push names. Arguments and defaults are PyTorch's where it
 // has them. `lr` is the rate that a new table starts with; opening an existing table never changes its rate.
 
-// No state, or one float a weight with momentum.
+// No state, or one float per weight with momentum.
 struct SGD {
   double lr = 1e-3;
   double momentum = 0;
   double weight_decay = 0;
 };
 
-// One float of state a weight.
+// One float of state per weight.
 struct Adagrad {
   double lr = 0.01;
   double initial_accumulator_value = 0;
@@ -30,7 +30,7 @@ struct Adagrad {
   double weight_decay = 0;
 };
 
-// One float of state a row, which adds the mean of the squared gradient. Sparse tables only.
+// One float of state per row, which adds the mean of the squared gradient. Sparse tables only.
 struct RowwiseAdagrad {
   double lr = 0.01;
   double initial_accumulator_value = 0;
@@ -38,7 +38,7 @@ struct RowwiseAdagrad {
   double weight_decay = 0;
 };
 
-// Two floats of state a weight, and a step count a row.
+// Two floats of state per weight, and a step count per row.
 struct Adam {
   double lr = 1e-3;
   std::array<double, 2> betas = {0.9, 0.999};
@@ -46,7 +46,7 @@ struct Adam {
   double weight_decay = 0;
 };
 
-// FTRL-Proximal. Two floats of state a weight.
+// FTRL-Proximal. Two floats of state per weight.
 struct Ftrl {
   double lr = 0.05;
   double beta = 1;
@@ -81,7 +81,7 @@ enum class IfExists {
   kError,
 };
 
-// How weights are stored. Callers always see floats. kInt8, with a scale a row, is for serving copies only.
+// How weights are stored. Callers always see floats. kInt8, with a scale per row, is for serving copies only.
 enum class ValueType { kFloat32, kFloat16, kBFloat16, kInt8 };
 
 // Until it is admitted, an id reads as zeros and its gradients are dropped. GEO takes only AdmitAll.

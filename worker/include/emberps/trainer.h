@@ -21,7 +21,7 @@ class Trainer {
   // Its place among the handles that one call of Worker::Trainers returned.
   int index() const;
 
-  // Reads one row an id. An id that is not stored gives its initializer's value. After an error `rows` holds nothing
+  // Reads one row per id. An id that is not stored gives its initializer's value. After an error `rows` holds nothing
   // of use.
   absl::Status Pull(const SparseTable& table, Ids ids, std::span<float> rows);
   // The same for several tables in one round trip.

@@ -1,4 +1,4 @@
-#include "tools/ps_train/data/survey.h"
+#include "tools/ps_train/data/summary.h"
 
 #include <algorithm>
 #include <cmath>
@@ -22,7 +22,7 @@ Objective FitObjective(const std::vector<float>& labels, Loss loss) {
 
 }  // namespace
 
-absl::StatusOr<Survey> TakeSurvey(const Dataset& dataset, Loss loss) {
+absl::StatusOr<DataSummary> Summarize(const Dataset& dataset, Loss loss) {
   constexpr size_t kMostValues = size_t{1} << 20;
   EMBER_ASSIGN_OR_RETURN(const auto reader, dataset.Read(Share{}, /*seed=*/0));
   std::vector<Feature> features;
@@ -34,11 +34,11 @@ absl::StatusOr<Survey> TakeSurvey(const Dataset& dataset, Loss loss) {
     labels.push_back(sample.label);
   }
   if (labels.empty()) return absl::InvalidArgumentError("there are no samples to train on");
-  return Survey{.samples = reader->EstimatedSize(),
-                .features_per_sample = static_cast<double>(features.size()) / static_cast<double>(labels.size()),
-                .labels_vary = std::ranges::min(labels) != std::ranges::max(labels),
-                .objective = FitObjective(labels, loss),
-                .encoder = Encoder(features, labels.size())};
+  return DataSummary{.samples = reader->EstimatedSize(),
+                     .features_per_sample = static_cast<double>(features.size()) / static_cast<double>(labels.size()),
+                     .labels_vary = std::ranges::min(labels) != std::ranges::max(labels),
+                     .objective = FitObjective(labels, loss),
+                     .encoder = Encoder(features, labels.size())};
 }
 
 }  // namespace emberps::train

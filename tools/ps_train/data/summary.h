@@ -10,7 +10,7 @@
 namespace emberps::train {
 
 // What a bounded, random part of the training data shows. It is the same on every worker.
-struct Survey {
+struct DataSummary {
   // Exact for a small file, and estimated for a large one.
   uint64_t samples = 0;
   double features_per_sample = 0;
@@ -20,6 +20,6 @@ struct Survey {
 };
 
 // A dataset with no samples is an error.
-absl::StatusOr<Survey> TakeSurvey(const Dataset& dataset, Loss loss);
+absl::StatusOr<DataSummary> Summarize(const Dataset& dataset, Loss loss);
 
 }  // namespace emberps::train
