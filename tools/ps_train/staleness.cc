@@ -18,8 +18,10 @@ bool StalenessLimit::AddStep(std::span<const uint32_t> occurrences, uint64_t bat
   const auto samples = static_cast<double>(batch_size);
   double effect = samples * std::sqrt(samples);  // The bias is in every sample.
   for (const uint32_t count : occurrences) effect += count * std::sqrt(count);
-  in_flight_ += scale_ * effect / std::sqrt(samples * static_cast<double>(job_samples));
-  if (in_flight_ < 1) return false;
+  const double step = scale_ * effect / std::sqrt(samples * static_cast<double>(job_samples));
+  in_flight_ += step;
+  // The wait comes at the step that is nearest to 1. Going on until 1 is passed could reach 2, where swings never fade.
+  if (in_flight_ + step / 2 < 1) return false;
   in_flight_ = 0;
   return true;
 }

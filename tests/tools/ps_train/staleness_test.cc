@@ -29,6 +29,12 @@ TEST(StalenessLimitTest, WaitsThinOutWithTheRootOfTheSamplesSeen) {
   EXPECT_EQ(StepsToAFlush(limit, FrequentIds(), 1 << 24), 32);
 }
 
+TEST(StalenessLimitTest, AStepThatNearlyCorrectsTheWholeErrorGoesAlone) {
+  StalenessLimit limit(Loss::kLogistic, /*lr=*/0.125, /*threads=*/2);
+  // Each step corrects 0.95 of it.
+  EXPECT_EQ(StepsToAFlush(limit, FrequentIds(), 18'000), 1);
+}
+
 TEST(StalenessLimitTest, RareIdsNeedFewerWaits) {
   StalenessLimit limit(Loss::kLogistic, /*lr=*/0.125, /*threads=*/2);
   EXPECT_EQ(StepsToAFlush(limit, RareIds(), 1 << 20), 27);
