@@ -34,7 +34,9 @@ absl::Status Cluster::Reach(Origins origins, const RetryPolicy& policy) {
     EMBER_ASSIGN_OR_RETURN(statuses, CallEach(*this, Servers(), kStatus, request, policy));
     EMBER_RETURN_IF_ERROR(CheckAgreement(statuses, origins));
   }
-  max_write_bytes_ = std::ranges::min_element(statuses, {}, &v1::ServerStatus::max_write_bytes)->max_write_bytes();
+  const size_t limit = std::ranges::min_element(statuses, {}, &v1::ServerStatus::max_write_bytes)->max_write_bytes();
+  for (size_t known = max_write_bytes_; limit < known && !max_write_bytes_.compare_exchange_weak(known, limit);) {
+  }
   ChangeOrigin(origin_, statuses.front().origin());
   return absl::OkStatus();
 }

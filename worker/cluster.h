@@ -47,7 +47,8 @@ class Cluster final : public RpcClient {
   const std::vector<std::string>& addresses() const { return addresses_; }
   const RetryPolicy& retry_policy() const { return policy_; }
   Health& health() const { return health_; }
-  // The smallest of the servers' ServerStatus.max_write_bytes.
+  // The smallest ServerStatus.max_write_bytes that any server has reported. It never grows, since a server may come
+  // back with the smaller cache or journal that it once had.
   size_t max_write_bytes() const { return max_write_bytes_; }
 
  private:

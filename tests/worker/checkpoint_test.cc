@@ -111,6 +111,17 @@ TEST_F(Checkpoints, FiftyAdamStepsAndFiftyMoreEqualAHundredFromTwoServersToThree
   EXPECT_TRUE(Rows(last, ids) == Rows(original, ids));
 }
 
+TEST_F(Checkpoints, ARestoreOnALargerCacheLeavesRequestsFitForTheSmallerOne) {
+  Site site(1, Flags());
+  const SparseTable table = site.Open();
+  ASSERT_OK(site.worker.Save("empty"));
+  ASSERT_OK(site.cluster.Restart(0, Flags({"--cache_mb", "64"})));
+  ASSERT_OK(site.worker.Restore("empty"));
+  ASSERT_OK(site.cluster.Restart(0));
+  site.Train(table, Range(0, 20'000), 1);
+  EXPECT_EQ(Must(table.Size()), 20'000);
+}
+
 TEST_F(Checkpoints, ABaseWithItsIncrementsEqualsAFullSave) {
   const IdList ids = Range(0, 40'000);
   std::mt19937 random(1);
