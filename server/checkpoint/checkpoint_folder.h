@@ -26,7 +26,7 @@ class CheckpointFolder {
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path PartPath(uint64_t save_id, uint32_t shard) const;
 
-  // NOT_FOUND if there is no such checkpoint, and FAILED_PRECONDITION if it is another save than the one given. What it
+  // NOT_FOUND if there is no such checkpoint, and FAILED_PRECONDITION if it is a save other than the one given. What it
   // returns is consistent in itself.
   absl::StatusOr<v1::Manifest> ReadManifest(std::optional<uint64_t> save_id = std::nullopt) const;
   v1::CheckpointSummary Summarize(const v1::Manifest& manifest) const;

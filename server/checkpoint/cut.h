@@ -23,8 +23,8 @@ struct Cut {
   static absl::StatusOr<Cut> Make(Database& database, const v1::StoredCut& save,
                                   const std::optional<v1::StoredCut>& base, bool incremental, const JobSteps& steps);
 
-  // Visits the rows changed after `after`, by key prefix, each table's in ascending order. Unless `after` is 0,
-  // deleted rows come as tombstones.
+  // Visits the rows changed after `after`, each table's in ascending order and with its key prefix. Unless `after` is
+  // 0, deleted rows come as tombstones.
   absl::Status ForEachRow(Progress& progress, TableRowVisitor visit) const;
 
   uint64_t after = 0;

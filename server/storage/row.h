@@ -60,7 +60,7 @@ struct RowKey {
   bool operator<(const RowKey& other) const { return std::tie(table, hash) < std::tie(other.table, other.hash); }
 };
 
-// Each gets a row's stored bytes, and ends the visit with an error.
+// Each gets a row's stored bytes, and may end the visit with an error.
 using RowVisitor = absl::FunctionRef<absl::Status(uint64_t hash, absl::string_view row)>;
 using TableRowVisitor = absl::FunctionRef<absl::Status(uint32_t table, uint64_t hash, absl::string_view row)>;
 
