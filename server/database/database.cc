@@ -153,7 +153,7 @@ void Database::Describe(bool brief, v1::ServerStatus& status) {
   journal.set_bytes_per_s(flusher_->journal_bytes_per_s());
   // A follower reports only what its reads show.
   journal.set_sequence(jobs_ ? log_->watermarks().appended : log_->watermarks().applied);
-  status.set_store_bytes(store_->DiskBytes());
+  store_->Describe(status);
   status.set_write_back_error(std::string(flusher_->error().message()));
   if (brief) return;
   for (const std::shared_ptr<Table>& table : catalog().tables()) *status.add_tables() = table->Describe();

@@ -41,7 +41,7 @@ absl::Status Sweeper::Sweep(Table& table, Schedule& schedule) {
   schedule.compaction_retry = Clock::now() + std::chrono::minutes(1);
   EMBER_RETURN_IF_ERROR(BoundTombstones(deleted));
   EMBER_RETURN_IF_ERROR(AwaitStored());
-  EMBER_RETURN_IF_ERROR(store_.Compact(table.key_prefix, stop_));
+  store_.compactor().RequestTable(table.key_prefix);
   schedule.compaction_retry = Deadline::max();
   return absl::OkStatus();
 }

@@ -116,8 +116,9 @@ absl::Status Flusher::KeepJournalForFollowers() {
 BackgroundTask::Pause Flusher::RunRequestedRound() {
   // Pushes that wait for room keep asking, and must not turn a full disk into a busy loop.
   std::this_thread::sleep_until(next_attempt_);
-  absl::Status status = store_.CheckReadyForMore();
-  if (status.ok()) status = RunRound();
+  const absl::Status status = store_.compactor().backlog() == Backlog::kRuns
+                                  ? absl::UnavailableError("RocksDB's compaction is behind")
+                                  : RunRound();
   const MutexLock lock(mutex_);
   LOG_IF(WARNING, !status.ok() && error_.ok()) << "write-back has stopped: " << status.message();
   LOG_IF(INFO, status.ok() && !error_.ok()) << "write-back has resumed";
@@ -132,6 +133,9 @@ BackgroundTask::Pause Flusher::RunRequestedRound() {
 BackgroundTask::Pause Flusher::Tick() {
   std::error_code unknown;  // Then the space reads as endless.
   log_.set_free_disk_bytes(std::filesystem::space(folder_, unknown).available);
+  if (const uint64_t appended = log_.watermarks().appended; std::exchange(ticked_at_, appended) != appended) {
+    store_.compactor().NoteActivity();
+  }
   const uint64_t bytes = log_.journal().bytes_ever_appended();
   const double seconds = SecondsSince(std::exchange(rate_measured_at_, Clock::now()));
   journal_bytes_per_s_ =

@@ -95,6 +95,11 @@ void AddStorage(const v1::ServerStatus& status, Page& page) {
   page.Gauge("emberps_write_back_backlog_bytes", "Changed rows that RocksDB lacks.", cache.unwritten_bytes());
   page.Gauge("emberps_write_back_failing", "1 while rows cannot be written back.", !status.write_back_error().empty());
   page.Gauge("emberps_store_bytes", "RocksDB's files.", status.store_bytes());
+  const v1::StoreStatus& store = status.store();
+  page.Gauge("emberps_store_index_bytes", "Memory of the files' indexes.", store.index_bytes());
+  page.Gauge("emberps_store_wanted_index_bytes", "Memory that would hold every index.", store.wanted_index_bytes());
+  page.Counter("emberps_store_written_rows_total", "Rows that were written back.", store.written_rows());
+  page.Counter("emberps_store_written_bytes_total", "Files of write-back and compaction.", store.written_bytes());
   page.Gauge("emberps_journal_capacity_bytes", "The journal's budget.", status.journal().capacity_bytes());
   page.Gauge("emberps_journal_bytes", "The journal's size.", status.journal().bytes());
   page.Gauge("emberps_journal_sequence", "The number of the latest change.", status.journal().sequence());

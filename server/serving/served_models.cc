@@ -169,7 +169,7 @@ BackgroundTask::Pause ServedModels::WarmUp() {
 void ServedModels::Describe(bool brief, v1::ServerStatus& status) {
   status.set_max_write_bytes(cache_->max_change_bytes());
   cache_->Describe(*status.mutable_cache());
-  status.set_store_bytes(store_->DiskBytes());
+  store_->Describe(status);
   const MutexLock lock(mutex_);
   status.set_origin(current_.ledger->origin());
   status.mutable_serving()->set_checkpoint(current_.name);

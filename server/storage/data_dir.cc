@@ -1,6 +1,7 @@
 #include "server/storage/data_dir.h"
 
 #include <fcntl.h>
+#include <glog/logging.h>
 #include <google/protobuf/text_format.h>
 
 #include "common/status.h"
@@ -10,10 +11,11 @@
 namespace emberps::server {
 namespace {
 
-constexpr uint32_t kFormatVersion = 1;
+constexpr uint32_t kFormatVersion = 2;
 constexpr const char* kIdentityFile = "IDENTITY";
 
-absl::Status CheckIdentity(const std::string& text, Shard shard) {
+// Returns its format version.
+absl::StatusOr<uint32_t> CheckIdentity(const std::string& text, Shard shard) {
   google::protobuf::TextFormat::Parser parser;
   // A newer format may have more fields, and should be refused for its version.
   parser.AllowUnknownField(true);
@@ -30,27 +32,35 @@ absl::Status CheckIdentity(const std::string& text, Shard shard) {
     return absl::FailedPreconditionError(
         absl::StrCat("it belongs to shard ", stored.ToString(), ", but this server is shard ", shard.ToString()));
   }
-  return absl::OkStatus();
+  return identity.format_version();
 }
 
-absl::Status WriteIdentity(const std::filesystem::path& path, Shard shard) {
+absl::Status CheckEmpty(const std::filesystem::path& path) {
   EMBER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory(path));
   for (const std::string& name : names) {
     if (name == "lost+found" || name == "checkpoints" || name == absl::StrCat(kIdentityFile, ".tmp")) continue;
     return absl::FailedPreconditionError(
         absl::StrCat("it has no ", kIdentityFile, " file and is not empty: it holds ", Quoted(name)));
   }
-  return ReplaceFile(path / kIdentityFile, absl::StrCat("format_version: ", kFormatVersion, "\nshard: ", shard.index,
-                                                        "\nnum_shards: ", shard.count, "\n"));
+  return absl::OkStatus();
 }
 
 absl::Status Claim(const File& directory, Shard shard) {
   EMBER_ASSIGN_OR_RETURN(const bool locked, directory.TryLock());
   if (!locked) return absl::FailedPreconditionError("it is in use by another server");
   const absl::StatusOr<std::string> identity = ReadFile(directory.path() / kIdentityFile);
-  if (absl::IsNotFound(identity.status())) return WriteIdentity(directory.path(), shard);
-  EMBER_RETURN_IF_ERROR(identity.status());
-  return CheckIdentity(*identity, shard);
+  if (absl::IsNotFound(identity.status())) {
+    EMBER_RETURN_IF_ERROR(CheckEmpty(directory.path()));
+  } else {
+    EMBER_RETURN_IF_ERROR(identity.status());
+    EMBER_ASSIGN_OR_RETURN(const uint32_t version, CheckIdentity(*identity, shard));
+    if (version == kFormatVersion) return absl::OkStatus();
+    // Version 1 is version 2 without indexes. Compaction adds those, and leaves levels that version 1 does not have.
+    LOG(INFO) << "the data directory goes from format version " << version << " to " << kFormatVersion;
+  }
+  return ReplaceFile(
+      directory.path() / kIdentityFile,
+      absl::StrCat("format_version: ", kFormatVersion, "\nshard: ", shard.index, "\nnum_shards: ", shard.count, "\n"));
 }
 
 }  // namespace

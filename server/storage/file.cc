@@ -49,6 +49,10 @@ absl::Status File::ReadAt(uint64_t offset, std::span<char> buffer) const {
   return absl::OkStatus();
 }
 
+void File::Prefetch(uint64_t offset, uint64_t bytes) const {
+  posix_fadvise(descriptor_.get(), static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_WILLNEED);
+}
+
 absl::Status File::WriteAt(uint64_t offset, std::initializer_list<absl::string_view> pieces) const {
   std::vector<iovec> left;
   for (const absl::string_view piece : pieces) {

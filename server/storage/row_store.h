@@ -2,23 +2,24 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
 #include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
-#include <semaphore>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "common/background_task.h"
-#include "common/mutex.h"
+#include "common/deadline.h"
 #include "server/storage/row.h"
+#include "server/storage/store/compactor.h"
+#include "server/storage/store/point_read.h"
 
 namespace rocksdb {
+class Cache;
 class ColumnFamilyHandle;
 class CompactionFilter;
 class DB;
@@ -27,13 +28,21 @@ class Iterator;
 class SstFileWriter;
 }  // namespace rocksdb
 
+namespace emberps::v1 {
+class ServerStatus;
+}
+
 namespace emberps::server {
 
 // Rows in RocksDB, and a few keys of metadata beside them. Everything arrives as sorted files that RocksDB ingests, so
-// it keeps no memtable and no log of its own. Its memory is bounded whatever the number of rows. Thread-safe.
+// it keeps no memtable and no log of its own. Point reads go past RocksDB, from an index of each file straight to one
+// block. The indexes keep to a budget of memory. Thread-safe.
 class RowStore {
  public:
   using Metadata = std::map<std::string, std::string>;
+
+  // The indexes' budget unless it is set.
+  static constexpr size_t kIndexBytes = size_t{128} << 20;
 
   // Changes that become visible and durable together, or not at all.
   class Batch {
@@ -44,20 +53,29 @@ class RowStore {
     // Rows come in ascending order of their keys. A batch that has failed is only destroyed.
     absl::Status Put(const RowKey& key, absl::string_view row);
 
-    // Deletes every row of a table that this batch does not otherwise touch. The space comes back soon after.
-    void DeleteTable(uint32_t table) { deleted_tables_.push_back(table); }
+    // Deletes every row of a table that this batch does not otherwise touch. Call it before the first Put. The space
+    // comes back soon after.
+    void DeleteTable(uint32_t table) { tables_to_delete_.insert(table); }
 
     // Sets these keys of the metadata too.
     absl::Status Commit(const Metadata& metadata);
 
    private:
+    absl::Status WriteDeletionsBelow(StoreKey key);
+    // Starts a new file of rows if `key` does not belong in the present one.
+    absl::Status PrepareFor(StoreKey key);
     absl::Status StartFile(rocksdb::ColumnFamilyHandle* family);
     absl::Status FinishFile();
 
     RowStore& store_;
+    const IndexFolder::Writing writing_;
+    const Slices slices_;
     std::unique_ptr<rocksdb::SstFileWriter> writer_;
+    StoreKey slice_end_ = 0;
     uint32_t last_table_ = 0;
+    uint64_t rows_ = 0;
     std::vector<std::string> files_;
+    std::set<uint32_t> tables_to_delete_;
     std::vector<uint32_t> deleted_tables_;
   };
 
@@ -74,11 +92,13 @@ class RowStore {
     std::unique_ptr<rocksdb::Iterator> iterator_;
   };
 
-  static absl::StatusOr<std::unique_ptr<RowStore>> Open(const std::filesystem::path& path);
+  // Compaction works on one slice of the keys at a time, and divides none that is smaller than `slice_bytes`.
+  static absl::StatusOr<std::unique_ptr<RowStore>> Open(const std::filesystem::path& path,
+                                                        uint64_t slice_bytes = uint64_t{256} << 20);
   ~RowStore();
 
   // Calls `found` with the position and the bytes of each of `keys` that is stored. The keys are in ascending order.
-  // The calls come one at a time, but in any order and from any thread.
+  // The calls come in any order. A damaged block is INTERNAL.
   using OnFound = absl::FunctionRef<void(size_t position, absl::string_view row)>;
   absl::Status Read(std::span<const RowKey> keys, OnFound found) const;
 
@@ -87,44 +107,39 @@ class RowStore {
   absl::StatusOr<std::optional<uint64_t>> ReadPage(
       const RowKey& first, size_t bytes, absl::FunctionRef<void(uint64_t hash, absl::string_view row)> visit) const;
 
-  // Rewrites a table's files without what has been deleted or replaced. It ends early, and well, when `stop` is set.
-  absl::Status Compact(uint32_t table, std::atomic<bool>& stop);
-
   // Empty if it was never set.
   absl::StatusOr<std::string> ReadMetadata(const std::string& name) const;
 
-  // UNAVAILABLE while RocksDB has so many files to merge that more would slow every read.
-  absl::Status CheckReadyForMore();
+  Compactor& compactor() { return *compactor_; }
+  LiveFiles& files() { return *files_; }
 
   // Lets compaction drop the tombstones up to this sequence number.
   void ReleaseTombstones(uint64_t sequence) { tombstones_released_ = sequence; }
 
-  uint64_t DiskBytes() const;
+  void Describe(v1::ServerStatus& status) const;
 
  private:
   RowStore();
 
-  // One MultiGet, for a run of Read's keys.
-  absl::Status ReadRun(std::span<const RowKey> keys, OnFound found) const;
-  BackgroundTask::Pause CompactDeletedTables();
+  absl::Status ReadThroughRocksDb(std::span<const RowKey> keys, std::span<const uint32_t> positions,
+                                  OnStoredValue found) const;
 
-  // Threads that large reads may start, so that one request keeps the disk and the cores busy.
-  mutable std::counting_semaphore<> spare_readers_{3};
-  mutable std::atomic<uint64_t> runs_read_ = 0;
+  mutable std::atomic<uint64_t> multi_gets_ = 0;
   std::atomic<uint64_t> tombstones_released_ = 0;
   std::unique_ptr<rocksdb::CompactionFilter> tombstone_filter_;
+  std::filesystem::path staging_;
+  std::atomic<uint64_t> next_file_ = 0;
+  std::atomic<uint64_t> rows_written_ = 0;
+
+  // Each uses only those above it.
+  std::unique_ptr<IndexFolder> indexes_;
+  std::shared_ptr<rocksdb::Cache> block_cache_;
   std::shared_ptr<rocksdb::Env> env_;
   std::unique_ptr<rocksdb::DB> db_;
   std::unique_ptr<rocksdb::ColumnFamilyHandle> rows_;
   std::unique_ptr<rocksdb::ColumnFamilyHandle> metadata_;
-  std::filesystem::path staging_;
-  std::atomic<uint64_t> next_file_ = 0;
-
-  Mutex deleted_mutex_;
-  // The deleted tables that have yet to be compacted. Only `reclaimer_` removes any.
-  std::deque<uint32_t> deleted_tables_ ABSL_GUARDED_BY(deleted_mutex_);
-  std::atomic<bool> closing_ = false;
-  BackgroundTask reclaimer_{std::nullopt, [this] { return CompactDeletedTables(); }};
+  std::optional<LiveFiles> files_;
+  std::optional<Compactor> compactor_;
 };
 
 }  // namespace emberps::server

@@ -13,6 +13,8 @@ constexpr const char* kRecoveryPointKey = "recovery_point";
 
 // Rows become evictable a batch at a time, and each batch costs a few syncs.
 constexpr size_t kBatchBytes = size_t{48} << 20;
+// While compaction is behind, each batch waits for it this long at most. So pushes slow down, and do not stop.
+constexpr Milliseconds kLongestPause(100);
 // What is copied in one hold of a stripe's lock.
 constexpr size_t kCopyBytes = size_t{128} << 10;
 
@@ -47,6 +49,7 @@ absl::Status WriteBack::Seed(RowStore& store, const StoredCounts& counts, uint64
 absl::Status WriteBack::Run(const Round& round) {
   std::deque<Stripe>& stripes = cache_.stripes_;
   for (size_t begin = 0, end = 0; begin < stripes.size(); begin = end) {
+    store_.compactor().AwaitProgress(Clock::now() + kLongestPause);
     std::vector<RowKey> keys;
     for (size_t bytes = 0; end < stripes.size() && bytes < kBatchBytes; ++end) {
       const MutexLock lock(stripes[end].mutex);
@@ -66,18 +69,18 @@ absl::Status WriteBack::WriteBatch(const Round& round, std::vector<RowKey> keys,
   std::sort(keys.begin(), keys.end());
   RowStore::Batch batch(store_);
   StoredCounts counts = stored_rows_;
-  for (auto begin = keys.begin(), end = begin; begin != keys.end(); begin = end) {
-    const size_t most = kCopyBytes / begin->row_bytes() + 1;
-    end = std::find_if(begin, begin + std::min<ptrdiff_t>(static_cast<ptrdiff_t>(most), keys.end() - begin),
-                       [&](const RowKey& key) { return key.table != begin->table; });
-    EMBER_RETURN_IF_ERROR(CopyRows({begin, end}, live.contains(begin->table) ? &batch : nullptr, counts));
-  }
   if (last && round.purge) {
     std::erase_if(counts, [&](const auto& entry) {
       if (live.contains(entry.first)) return false;
       batch.DeleteTable(entry.first);
       return true;
     });
+  }
+  for (auto begin = keys.begin(), end = begin; begin != keys.end(); begin = end) {
+    const size_t most = kCopyBytes / begin->row_bytes() + 1;
+    end = std::find_if(begin, begin + std::min<ptrdiff_t>(static_cast<ptrdiff_t>(most), keys.end() - begin),
+                       [&](const RowKey& key) { return key.table != begin->table; });
+    EMBER_RETURN_IF_ERROR(CopyRows({begin, end}, live.contains(begin->table) ? &batch : nullptr, counts));
   }
 
   // A stored row must never be ahead of the journal, or power loss would leave half of a change.

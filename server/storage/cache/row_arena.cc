@@ -77,7 +77,13 @@ Slot& RowArena::Place(const RowKey& key) {
 
 bool RowArena::HasRoom(size_t bytes) {
   if (index_.full()) FitIndex();
-  return !index_.full() && gap_ + bytes <= (hand_ == top_ ? row_capacity() : hand_);
+  return !index_.full() && row_bytes() + bytes <= row_capacity() && (hand_ == top_ || gap_ + bytes <= hand_);
+}
+
+std::span<char> RowArena::Lend(size_t bytes) {
+  lent_bytes_ = bytes;
+  const size_t begin = std::max(top_, row_capacity());
+  return memory_.subspan(begin, row_capacity() + bytes - begin);
 }
 
 bool RowArena::MakeRoom(size_t bytes) {

@@ -107,10 +107,14 @@ class RowArena {
   }
 
   size_t rows() const { return index_.size(); }
-  size_t used_bytes() const { return top_ - (hand_ - gap_) + index_.capacity() * sizeof(RowIndex::Entry); }
+  size_t used_bytes() const { return row_bytes() + index_.capacity() * sizeof(RowIndex::Entry); }
   size_t unwritten_bytes() const { return unwritten_bytes_; }
-  // What the index leaves for rows.
-  size_t row_capacity() const { return memory_.size() - index_.capacity() * sizeof(RowIndex::Entry); }
+  // What the index and the loan leave for rows.
+  size_t row_capacity() const { return memory_.size() - index_.capacity() * sizeof(RowIndex::Entry) - lent_bytes_; }
+
+  // Keeps rows out of `bytes` below the index, which are at most a quarter of the memory. Returns the part of those
+  // that they have left so far. They leave the rest as others are inserted, within a lap of the hand.
+  std::span<char> Lend(size_t bytes);
 
  private:
   // The index counts places in words, and place 0 is RowIndex::kNowhere.
@@ -120,6 +124,7 @@ class RowArena {
 
   Slot* At(size_t offset) const { return reinterpret_cast<Slot*>(memory_.data() + offset); }
   uint32_t TagOf(uint32_t table, uint64_t hash) const { return ((hash + table * salt_) * salt_) >> 32; }
+  size_t row_bytes() const { return top_ - (hand_ - gap_); }
   bool HasPlenty(size_t bytes) const;
   bool HasRoom(size_t bytes);
   Slot& Place(const RowKey& key);
@@ -138,6 +143,7 @@ class RowArena {
   size_t top_ = kStart;
   size_t unwritten_bytes_ = 0;
   size_t promised_bytes_ = 0;
+  size_t lent_bytes_ = 0;
   uint64_t moves_ = 0;
   uint64_t evictions_ = 0;
   absl::flat_hash_set<uint32_t> whole_tables_;

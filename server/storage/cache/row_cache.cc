@@ -25,7 +25,7 @@ size_t StripeCount(size_t bytes) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RowCache>> RowCache::Create(size_t bytes, Shard shard, const RowStore& store,
+absl::StatusOr<std::unique_ptr<RowCache>> RowCache::Create(size_t bytes, Shard shard, RowStore& store,
                                                            std::function<void()> request_write_back) {
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) {
@@ -37,16 +37,20 @@ absl::StatusOr<std::unique_ptr<RowCache>> RowCache::Create(size_t bytes, Shard s
       new RowCache({static_cast<char*>(memory), bytes}, shard, store, std::move(request_write_back)));
 }
 
-RowCache::RowCache(std::span<char> memory, Shard shard, const RowStore& store, std::function<void()> request_write_back)
+RowCache::RowCache(std::span<char> memory, Shard shard, RowStore& store, std::function<void()> request_write_back)
     : memory_(memory), shard_(shard), store_(store), request_write_back_(std::move(request_write_back)) {
   const size_t count = StripeCount(memory.size());
   stripe_bytes_ = memory.size() / count / 64 * 64;
   for (size_t i = 0; i < count; ++i) stripes_.emplace_back(memory.subspan(i * stripe_bytes_, stripe_bytes_));
   reserved_bytes_.resize(count);
   next_turns_.resize(count);
+  loan_.emplace(stripes_, stripe_bytes_, store.files(), RowStore::kIndexBytes);
 }
 
-RowCache::~RowCache() { munmap(memory_.data(), memory_.size()); }
+RowCache::~RowCache() {
+  loan_.reset();
+  munmap(memory_.data(), memory_.size());
+}
 
 StripedKeys RowCache::ByStripe(std::span<const RowKey> keys) {
   // The product is the hash's place within the shard, so stripes are ranges and their rows sort one after another.

@@ -4,12 +4,14 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/shard.h"
+#include "server/storage/cache/index_loan.h"
 #include "server/storage/cache/stripe.h"
 #include "server/storage/row_store.h"
 
@@ -27,7 +29,7 @@ class RowCache {
   using Reader = absl::FunctionRef<void(std::span<const uint32_t> positions, std::span<const Row* const> rows)>;
 
   // `request_write_back` is called, under a stripe's lock, when changed rows crowd out the others.
-  static absl::StatusOr<std::unique_ptr<RowCache>> Create(size_t bytes, Shard shard, const RowStore& store,
+  static absl::StatusOr<std::unique_ptr<RowCache>> Create(size_t bytes, Shard shard, RowStore& store,
                                                           std::function<void()> request_write_back);
   ~RowCache();
 
@@ -72,7 +74,7 @@ class RowCache {
     std::string bytes_;
   };
 
-  RowCache(std::span<char> memory, Shard shard, const RowStore& store, std::function<void()> request_write_back);
+  RowCache(std::span<char> memory, Shard shard, RowStore& store, std::function<void()> request_write_back);
 
   void SetWhole(uint32_t table, bool whole);
   StripedKeys ByStripe(std::span<const RowKey> keys);
@@ -87,6 +89,7 @@ class RowCache {
   const std::function<void()> request_write_back_;
   size_t stripe_bytes_;
   std::deque<Stripe> stripes_;
+  std::optional<IndexLoan> loan_;
 
   // Changes reserve their rows' bytes in every stripe at once, so that they cannot starve each other half-pinned.
   Mutex reservation_mutex_;

@@ -1,4 +1,4 @@
-#include "server/storage/store_env.h"
+#include "server/storage/store/store_env.h"
 
 #include <glog/logging.h>
 #include <rocksdb/db.h>
@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <cstdio>
+#include <string>
 #include <string_view>
 
 namespace emberps::server {
@@ -76,7 +77,9 @@ class ErrorListener final : public rocksdb::EventListener {
 
   void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
     if (!error->IsIOError()) return;
-    if (reason == rocksdb::BackgroundErrorReason::kManifestWrite) files_->manifest_in_doubt = true;
+    // RocksDB gives one reason for every failure of a merge that it was asked for, and only the text names the file.
+    const bool of_table_file = error->ToString().find(".sst: ") != std::string::npos;
+    if (reason == rocksdb::BackgroundErrorReason::kManifestWrite || !of_table_file) files_->manifest_in_doubt = true;
     *error = rocksdb::Status::OK();
   }
   void OnExternalFileIngested(rocksdb::DB* db, const rocksdb::ExternalFileIngestionInfo& /*info*/) override {
@@ -106,6 +109,16 @@ std::shared_ptr<rocksdb::Env> InstallStoreEnv(rocksdb::DBOptions& options) {
   options.info_log = std::make_shared<ErrorLog>();
   options.listeners.push_back(std::make_shared<ErrorListener>(files));
   return env;
+}
+
+void NoteMerged(rocksdb::DB& db) {
+  for (const auto& listener : db.GetDBOptions().listeners) listener->OnCompactionCompleted(&db, {});
+}
+
+absl::Status FromRocksDb(const rocksdb::Status& status) {
+  if (status.ok()) return absl::OkStatus();
+  const std::string message = "RocksDB: " + status.ToString();
+  return status.IsCorruption() ? absl::InternalError(message) : absl::UnavailableError(message);
 }
 
 }  // namespace emberps::server

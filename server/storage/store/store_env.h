@@ -2,8 +2,12 @@
 
 #include <memory>
 
+#include "absl/status/status.h"
+
 namespace rocksdb {
+class DB;
 class Env;
+class Status;
 struct DBOptions;
 }  // namespace rocksdb
 
@@ -13,5 +17,11 @@ namespace emberps::server {
 // before the first is read. An I/O error fails the ingestion or compaction that met it, goes to the server's log, and
 // stops nothing else.
 [[nodiscard]] std::shared_ptr<rocksdb::Env> InstallStoreEnv(rocksdb::DBOptions& options);
+
+// Call it after a successful DB::CompactFiles, of which RocksDB does not tell its environment.
+void NoteMerged(rocksdb::DB& db);
+
+// Damage is INTERNAL, and any other failure UNAVAILABLE.
+absl::Status FromRocksDb(const rocksdb::Status& status);
 
 }  // namespace emberps::server

@@ -1,0 +1,175 @@
+#include "server/storage/store/compactor.h"
+
+#include <rocksdb/convenience.h>
+#include <rocksdb/db.h>
+#include <rocksdb/sst_partitioner.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/storage/store/store_env.h"
+
+namespace emberps::server {
+namespace {
+
+constexpr std::chrono::seconds kIdleAfter(5);
+constexpr Milliseconds kLookPeriod(1000);
+constexpr Milliseconds kShortestBackOff(100);
+constexpr Milliseconds kLongestBackOff(30'000);
+
+// RocksDB runs a merge on the thread that asks for it, and takes its partitioner from options that cannot change.
+thread_local const Slices* slices_of_merge = nullptr;
+
+class SlicePartitioner final : public rocksdb::SstPartitioner {
+ public:
+  explicit SlicePartitioner(const Slices& slices) : slices_(slices) {}
+
+  const char* Name() const override { return "emberps.Slices"; }
+  rocksdb::PartitionerResult ShouldPartition(const rocksdb::PartitionerRequest& request) override {
+    const StoreKey key = EncodedKey::Decode(request.current_user_key->ToStringView());
+    if (key < end_) return rocksdb::kNotRequired;
+    end_ = slices_.EndOf(key);
+    const bool same_slice = slices_.EndOf(EncodedKey::Decode(request.prev_user_key->ToStringView())) == end_;
+    return same_slice ? rocksdb::kNotRequired : rocksdb::kRequired;
+  }
+  bool CanDoTrivialMove(const rocksdb::Slice& /*first*/, const rocksdb::Slice& /*last*/) override { return false; }
+
+ private:
+  const Slices& slices_;
+  StoreKey end_ = 0;
+};
+
+class SlicePartitioners final : public rocksdb::SstPartitionerFactory {
+ public:
+  const char* Name() const override { return "emberps.Slices"; }
+  std::unique_ptr<rocksdb::SstPartitioner> CreatePartitioner(
+      const rocksdb::SstPartitioner::Context& /*context*/) const override {
+    CHECK(slices_of_merge != nullptr) << "RocksDB merges files of its own accord";
+    return std::make_unique<SlicePartitioner>(*slices_of_merge);
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<rocksdb::SstPartitionerFactory> Compactor::NewPartitioners() {
+  return std::make_shared<SlicePartitioners>();
+}
+
+Compactor::Compactor(rocksdb::DB& db, rocksdb::ColumnFamilyHandle& rows, IndexFolder& indexes, LiveFiles& files)
+    : db_(db), rows_(rows), indexes_(indexes), files_(files) {
+  // With two, short merges need not wait for a long one.
+  const unsigned threads = std::clamp(std::thread::hardware_concurrency() / 2, 2U, 3U);
+  for (unsigned i = 0; i < threads; ++i) tasks_.emplace_back(kLookPeriod, [this] { return MergeOnce(); });
+}
+
+Compactor::~Compactor() {
+  rocksdb::CancelAllBackgroundWork(&db_, /*wait=*/false);
+  for (BackgroundTask& task : tasks_) task.Stop();
+}
+
+void Compactor::Wake() {
+  for (BackgroundTask& task : tasks_) task.Request();
+}
+
+void Compactor::RequestTable(uint32_t table) {
+  const MutexLock lock(mutex_);
+  requested_.erase(requested_.lower_bound(KeyOf(table, 0)), requested_.upper_bound(KeyOf(table, UINT64_MAX)));
+  requested_.insert(KeyOf(table, 0));
+  Wake();
+}
+
+Backlog Compactor::backlog() const {
+  const std::shared_ptr<const Layout> layout = files_.layout();
+  return BacklogOf(layout->Shapes(), layout->slices);
+}
+
+void Compactor::AwaitProgress(Deadline deadline) {
+  const MutexLock lock(mutex_);
+  while (back_off_ == Milliseconds(0) && backlog() != Backlog::kNone && merged_.WaitUntil(mutex_, deadline)) {
+  }
+}
+
+bool Compactor::ShouldTidy(const Layout& layout) const {
+  if (Clock::now() - last_activity_.load() >= kIdleAfter) return true;
+  uint64_t bytes = 0;
+  for (const FileShape& file : layout.Shapes()) bytes += file.bytes;
+  std::error_code unknown;  // Then the space reads as endless.
+  return std::filesystem::space(db_.GetName(), unknown).available < bytes / 2;
+}
+
+std::set<StoreKey> Compactor::TakeRequests(const Merge& merge) {
+  if (!merge.whole) return {};
+  std::set<StoreKey> taken(requested_.lower_bound(merge.begin), requested_.lower_bound(merge.end));
+  for (const StoreKey key : taken) {
+    requested_.erase(key);
+    if (key >> 64 == merge.end >> 64) requested_.insert(merge.end);
+  }
+  return taken;
+}
+
+BackgroundTask::Pause Compactor::MergeOnce() {
+  MergeWishes wishes{.tidy = ShouldTidy(*files_.layout())};
+  MutexLock lock(mutex_);
+  if (Clock::now() < next_attempt_) return kShortestBackOff;
+  std::vector<FileShape> shapes;
+  Slices slices;
+  {
+    // A layout keeps its files on the disk, so it is not held through the merge.
+    const std::shared_ptr<const Layout> layout = files_.layout();
+    shapes = layout->Shapes();
+    slices = layout->slices;
+  }
+  for (FileShape& file : shapes) file.busy = busy_.contains(file.number);
+  wishes.requested.assign(requested_.begin(), requested_.end());
+  const std::optional<Merge> merge = PickMerge(shapes, slices, wishes);
+  if (!merge) return kLookPeriod;
+  busy_.insert(merge->inputs.begin(), merge->inputs.end());
+  std::set<StoreKey> requests = TakeRequests(*merge);
+
+  lock.Unlock();
+  const absl::Status status = Run(*merge, slices);
+  lock.Lock();
+
+  for (const uint64_t number : merge->inputs) busy_.erase(number);
+  merged_.NotifyAll();
+  if (status.ok()) {
+    back_off_ = {};
+    return Milliseconds(0);
+  }
+  requested_.merge(requests);
+  if (!absl::IsAborted(status)) {
+    LOG_IF(WARNING, back_off_ == Milliseconds(0)) << "compaction has failed, and is tried again: " << status.message();
+    back_off_ = std::clamp(2 * back_off_, kShortestBackOff, kLongestBackOff);
+    next_attempt_ = Clock::now() + back_off_;
+  }
+  return kShortestBackOff;
+}
+
+absl::Status Compactor::Run(const Merge& merge, const Slices& slices) {
+  std::vector<std::string> names;
+  names.reserve(merge.inputs.size());
+  for (const uint64_t number : merge.inputs) names.push_back(absl::StrCat(number, ".sst"));
+  rocksdb::CompactionOptions options;
+  options.compression = rocksdb::kNoCompression;
+  options.output_file_size_limit = slices.file_bytes();
+  options.max_subcompactions = 1;
+
+  const IndexFolder::Writing writing(indexes_);
+  const uint64_t failures = indexes_.failures();
+  slices_of_merge = &slices;
+  const rocksdb::Status status = db_.CompactFiles(options, &rows_, names, merge.output_level);
+  slices_of_merge = nullptr;
+  if (status.ok()) NoteMerged(db_);
+  files_.Refresh();
+  // An input is gone if another merge needed it too, or if its table was deleted.
+  if (status.IsAborted() || status.IsInvalidArgument() || status.IsShutdownInProgress()) {
+    return absl::AbortedError(status.ToString());
+  }
+  if (status.ok() && indexes_.failures() != failures) return absl::UnavailableError("an index cannot be written");
+  return FromRocksDb(status);
+}
+
+}  // namespace emberps::server

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "absl/container/flat_hash_set.h"
+#include "common/background_task.h"
+#include "common/mutex.h"
+#include "server/storage/store/live_files.h"
+
+namespace rocksdb {
+class SstPartitionerFactory;
+}
+
+namespace emberps::server {
+
+// Has RocksDB run the merges that PickMerge chooses, on a few threads. A merge that fails is logged and tried again.
+// Thread-safe.
+class Compactor {
+ public:
+  // Makes the files that a Compactor's merges write end where slices do.
+  static std::shared_ptr<rocksdb::SstPartitionerFactory> NewPartitioners();
+
+  Compactor(rocksdb::DB& db, rocksdb::ColumnFamilyHandle& rows, IndexFolder& indexes, LiveFiles& files);
+  // Abandons the merges that are running, and ends all of RocksDB's background work.
+  ~Compactor();
+
+  // New files have come.
+  void Wake();
+  // Merges are lazy, unless this has not been called for a few seconds or the disk is filling up.
+  void NoteActivity() { last_activity_ = Clock::now(); }
+  // Asks that every slice with rows of a table be merged whole, by merges that begin after this call.
+  void RequestTable(uint32_t table);
+
+  Backlog backlog() const;
+  // Waits while there is a backlog that merges are working on, until the deadline at most.
+  void AwaitProgress(Deadline deadline);
+
+ private:
+  BackgroundTask::Pause MergeOnce();
+  // Removes and returns the requests that a whole merge meets, and leaves those for the rest of their tables.
+  std::set<StoreKey> TakeRequests(const Merge& merge) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool ShouldTidy(const Layout& layout) const;
+  // ABORTED if it would need a file of another merge.
+  absl::Status Run(const Merge& merge, const Slices& slices);
+
+  rocksdb::DB& db_;
+  rocksdb::ColumnFamilyHandle& rows_;
+  IndexFolder& indexes_;
+  LiveFiles& files_;
+  std::atomic<Clock::time_point> last_activity_ = Clock::now();
+
+  Mutex mutex_;
+  CondVar merged_;
+  absl::flat_hash_set<uint64_t> busy_ ABSL_GUARDED_BY(mutex_);
+  // Each asks for its table, from that key on.
+  std::set<StoreKey> requested_ ABSL_GUARDED_BY(mutex_);
+  // Zero unless the last merge failed.
+  Milliseconds back_off_ ABSL_GUARDED_BY(mutex_){0};
+  Deadline next_attempt_ ABSL_GUARDED_BY(mutex_);
+
+  std::deque<BackgroundTask> tasks_;
+};
+
+}  // namespace emberps::server

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/mutex.h"
+#include "server/storage/file.h"
+#include "server/storage/store/index_format.h"
+
+namespace emberps::server {
+
+// The one block of a table file that may hold a key.
+struct BlockPlace {
+  uint32_t offset;
+  uint32_t bytes;
+  // A key that it does hold, and that is not above the one that was asked for.
+  StoreKey known;
+};
+
+// Finds keys' blocks in one table file. Its directory is in memory. Its pages are there only between Load and Unload,
+// and are otherwise read from its file for each key. Thread-safe.
+class FileIndex {
+ public:
+  using Pages = std::vector<FilterBucket>;
+
+  // Searches for keys in ascending order, in two passes, so that the waits for memory or for the disk overlap. Not
+  // thread-safe.
+  class Search {
+   public:
+    explicit Search(const FileIndex& index);
+
+    // Returns the page that covers `key` and begins to fetch it. Null if the file does not have the key.
+    const PageEntry* Begin(StoreKey key);
+    // Nothing if the file does not have the key. An error leaves the index damaged.
+    absl::StatusOr<std::optional<BlockPlace>> Finish(const PageEntry& page, StoreKey key);
+
+   private:
+    const FileIndex& index_;
+    const std::shared_ptr<const Pages> pages_;
+    std::span<const PageEntry> ahead_;
+    // Without `pages_`: the page that was asked for last, and the one that was read last.
+    const PageEntry* requested_ = nullptr;
+    const PageEntry* buffered_ = nullptr;
+    Pages buffer_;
+  };
+
+  static absl::StatusOr<std::unique_ptr<FileIndex>> Open(const std::filesystem::path& path, const IndexLink& link);
+
+  uint64_t id() const { return id_; }
+  size_t directory_bytes() const { return directory_.size() * sizeof(PageEntry); }
+  size_t page_bytes() const { return page_bytes_; }
+
+  // An error leaves the index damaged.
+  absl::Status Load();
+  // The memory is freed when the searches that use it have ended.
+  void Unload();
+  bool loaded() const { return pages() != nullptr; }
+
+  // Whether a page could not be read or has failed its checksum.
+  bool damaged() const { return damaged_; }
+
+ private:
+  FileIndex(uint64_t id, File file, std::vector<PageEntry> directory, size_t page_bytes)
+      : id_(id), file_(std::move(file)), directory_(std::move(directory)), page_bytes_(page_bytes) {}
+
+  std::shared_ptr<const Pages> pages() const;
+  // Reads and checks consecutive pages.
+  absl::Status ReadPages(std::span<const PageEntry> entries, Pages& pages) const;
+
+  const uint64_t id_;
+  const File file_;
+  const std::vector<PageEntry> directory_;
+  const size_t page_bytes_;
+  mutable std::atomic<bool> damaged_ = false;
+  mutable Mutex mutex_;
+  std::shared_ptr<const Pages> pages_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace emberps::server

@@ -1,0 +1,131 @@
+#include "server/storage/store/index_folder.h"
+
+#include <fcntl.h>
+#include <rocksdb/table_properties.h>
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/status.h"
+#include "server/storage/store/data_block.h"
+#include "server/storage/store/index_writer.h"
+
+namespace emberps::server {
+namespace {
+
+constexpr const char* kIndexSuffix = ".index";
+
+absl::StatusOr<std::vector<uint64_t>> ListIndexes(const std::filesystem::path& folder) {
+  EMBER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory(folder));
+  std::vector<uint64_t> ids;
+  for (absl::string_view name : names) {
+    if (uint64_t id = 0; absl::ConsumeSuffix(&name, kIndexSuffix) && absl::SimpleAtoi(name, &id)) ids.push_back(id);
+  }
+  return ids;
+}
+
+}  // namespace
+
+// RocksDB shows it each key and each block of one table file.
+class IndexFolder::Collector final : public rocksdb::TablePropertiesCollector {
+ public:
+  class Factory final : public rocksdb::TablePropertiesCollectorFactory {
+   public:
+    explicit Factory(IndexFolder& folder) : folder_(folder) {}
+    const char* Name() const override { return IndexLink::kProperty; }
+    TablePropertiesCollector* CreateTablePropertiesCollector(Context /*context*/) override {
+      return new Collector(folder_);
+    }
+
+   private:
+    IndexFolder& folder_;
+  };
+
+  explicit Collector(IndexFolder& folder) : folder_(folder) {
+    const uint64_t id = folder.next_id_++;
+    absl::StatusOr<File> file = File::Open(folder.PathOf(id), O_WRONLY | O_CREAT | O_TRUNC);
+    status_ = file.status();
+    if (file.ok()) writer_.emplace(id, *std::move(file));
+  }
+
+  const char* Name() const override { return IndexLink::kProperty; }
+  rocksdb::UserCollectedProperties GetReadableProperties() const override { return {}; }
+
+  rocksdb::Status AddUserKey(const rocksdb::Slice& key, const rocksdb::Slice& /*value*/, rocksdb::EntryType type,
+                             rocksdb::SequenceNumber /*sequence*/, uint64_t /*offset*/) override {
+    if (!writer_ || type == rocksdb::kEntryRangeDeletion) return {};
+    writer_->AddKey(EncodedKey::Decode(key.ToStringView()));
+    return {};
+  }
+
+  // The blocks of RocksDB's own index come here too, but after the last key.
+  void BlockAdd(uint64_t bytes, uint64_t /*fast_sample*/, uint64_t /*slow_sample*/) override {
+    if (writer_) writer_->EndBlock(bytes + kBlockTrailerBytes);
+  }
+
+  rocksdb::Status Finish(rocksdb::UserCollectedProperties* properties) override {
+    if (const absl::StatusOr<IndexLink> link = writer_ ? writer_->Finish() : status_; link.ok()) {
+      (*properties)[IndexLink::kProperty].assign(reinterpret_cast<const char*>(&*link), sizeof *link);
+    } else {
+      LOG(WARNING) << "a table file is left without an index: " << link.status().message();
+      ++folder_.failures_;
+    }
+    return {};
+  }
+
+ private:
+  IndexFolder& folder_;
+  std::optional<IndexWriter> writer_;
+  // Why there is no writer.
+  absl::Status status_;
+};
+
+IndexFolder::Writing::Writing(IndexFolder& folder) : folder_(folder) {
+  const MutexLock lock(folder_.mutex_);
+  entry_ = folder_.writing_.insert(folder_.next_id_);
+}
+
+IndexFolder::Writing::~Writing() {
+  const MutexLock lock(folder_.mutex_);
+  folder_.writing_.erase(entry_);
+}
+
+absl::StatusOr<std::unique_ptr<IndexFolder>> IndexFolder::Open(const std::filesystem::path& path) {
+  EMBER_RETURN_IF_ERROR(MakeDirectory(path));
+  EMBER_ASSIGN_OR_RETURN(const std::vector<uint64_t> ids, ListIndexes(path));
+  // The id of an index that was lost may come again, and its link's checksum then refuses the new one.
+  return std::unique_ptr<IndexFolder>(new IndexFolder(path, ids.empty() ? 1 : std::ranges::max(ids) + 1));
+}
+
+std::filesystem::path IndexFolder::PathOf(uint64_t id) const { return path_ / absl::StrCat(id, kIndexSuffix); }
+
+std::shared_ptr<rocksdb::TablePropertiesCollectorFactory> IndexFolder::NewCollectors() {
+  return std::make_shared<Collector::Factory>(*this);
+}
+
+absl::StatusOr<std::unique_ptr<FileIndex>> IndexFolder::OpenIndex(const rocksdb::TableProperties& properties) const {
+  IndexLink link{};
+  const auto property = properties.user_collected_properties.find(IndexLink::kProperty);
+  if (property == properties.user_collected_properties.end() || property->second.size() != sizeof link) return nullptr;
+  std::memcpy(&link, property->second.data(), sizeof link);
+  return FileIndex::Open(PathOf(link.id), link);
+}
+
+absl::Status IndexFolder::Sweep(absl::FunctionRef<absl::flat_hash_set<uint64_t>()> live) {
+  MutexLock lock(mutex_);
+  const uint64_t first_kept = writing_.empty() ? next_id_.load() : *writing_.begin();
+  lock.Unlock();
+  // Asked second, so that an index whose Writing has just ended is among them.
+  const absl::flat_hash_set<uint64_t> kept = live();
+  EMBER_ASSIGN_OR_RETURN(const std::vector<uint64_t> ids, ListIndexes(path_));
+  for (const uint64_t id : ids) {
+    if (id < first_kept && !kept.contains(id)) EMBER_RETURN_IF_ERROR(RemoveAll(PathOf(id)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace emberps::server

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/background_task.h"
+#include "common/mutex.h"
+#include "server/storage/store/index_folder.h"
+#include "server/storage/store/merge_policy.h"
+
+namespace rocksdb {
+class Cache;
+class ColumnFamilyHandle;
+class DB;
+}  // namespace rocksdb
+
+namespace emberps::server {
+
+// One of RocksDB's table files, open for direct reads if it can be. It stays readable after RocksDB has deleted it.
+struct TableFile {
+  // Only RocksDB knows what a deleted range hides.
+  bool direct() const { return index != nullptr && !index->damaged() && !deletes_tables; }
+  uint64_t index_bytes() const { return index ? index->directory_bytes() + index->page_bytes() : 0; }
+
+  std::optional<File> blocks;
+  std::unique_ptr<FileIndex> index;
+  bool deletes_tables = false;
+};
+
+// The table files of the rows at one moment.
+struct Layout {
+  struct Entry {
+    FileShape shape;
+    std::shared_ptr<TableFile> file;
+  };
+
+  // With each file's `access` as it is now.
+  std::vector<FileShape> Shapes() const;
+
+  // Sorted runs, newest first. The first file that has a key decides it.
+  std::vector<std::vector<Entry>> runs;
+  Slices slices;
+};
+
+// Follows RocksDB's set of table files, and keeps as many of their indexes in memory as a budget allows. A file whose
+// index is missing or damaged is logged, and left to RocksDB's own reads. Thread-safe.
+class LiveFiles {
+ public:
+  // RocksDB's `block_cache` counts against the budget, and is given what the files without an index need.
+  LiveFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle& rows, rocksdb::Cache& block_cache, IndexFolder& indexes,
+            uint64_t least_slice_bytes, size_t budget_bytes);
+
+  // Call it after every change to the files. Until then the layout is the one before, whole.
+  void Refresh();
+  std::shared_ptr<const Layout> layout() const;
+
+  // The memory that would hold every index, and the memory in use. Both follow a change soon after.
+  size_t wanted_bytes() const { return wanted_bytes_; }
+  size_t used_bytes() const { return used_bytes_; }
+  void SetBudget(size_t bytes);
+
+  uint64_t index_file_bytes() const;
+  // Of the table files and indexes that have come since the start.
+  uint64_t written_bytes() const { return written_bytes_; }
+
+ private:
+  std::shared_ptr<TableFile> OpenTableFile(const std::string& path) const;
+  BackgroundTask::Pause Maintain();
+  // Returns false if it has more to load.
+  bool FitIndexes();
+  // Returns false if readers still have some.
+  bool CloseRetiredFiles();
+
+  rocksdb::DB& db_;
+  rocksdb::ColumnFamilyHandle& rows_;
+  rocksdb::Cache& block_cache_;
+  IndexFolder& indexes_;
+  const uint64_t least_slice_bytes_;
+  std::atomic<size_t> budget_bytes_;
+  std::atomic<size_t> wanted_bytes_ = 0;
+  std::atomic<size_t> used_bytes_ = 0;
+  std::atomic<uint64_t> written_bytes_ = 0;
+
+  Mutex refresh_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  mutable Mutex mutex_;
+  std::shared_ptr<const Layout> layout_ ABSL_GUARDED_BY(mutex_) = std::make_shared<Layout>();
+  // Closing a deleted file takes as long as deleting it, which no reader should wait for.
+  std::vector<std::shared_ptr<TableFile>> retired_ ABSL_GUARDED_BY(mutex_);
+
+  BackgroundTask task_{std::nullopt, [this] { return Maintain(); }};
+};
+
+}  // namespace emberps::server

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "server/storage/store/store_key.h"
+
+// Which files compaction merges, with no I/O. The keys are divided into slices, and new files end where slices do.
+// RocksDB ingests a file into the deepest level above those that it overlaps, so each slice is a stack of sorted runs.
+// A choice here costs only time and space: RocksDB adds whichever files a merge needs to be correct.
+namespace emberps::server {
+
+// Levels serve as places in the stacks, and most are empty.
+inline constexpr int kStoreLevels = 100;
+
+// A table file. Lists of them are in the order in which a read meets them: by level, and level 0 from its newest.
+struct FileShape {
+  uint64_t number;
+  int level;
+  StoreKey first;
+  StoreKey last;
+  uint64_t bytes;
+
+  enum class Access { kDirect, kNoIndex, kDeletesTables };
+  Access access = Access::kDirect;
+  // A merge has it as an input.
+  bool busy = false;
+};
+
+class Slices {
+ public:
+  Slices() = default;
+  // Halves the keys until each part has about a twelfth of the rows at most, or `least_bytes`. So the bounds stay where
+  // they are as a store grows.
+  Slices(std::span<const FileShape> files, uint64_t least_bytes);
+
+  // Where the slice that holds `key` ends, and the next begins.
+  StoreKey EndOf(StoreKey key) const;
+  // For the files that a merge writes, so that a slice that grows has enough of them to be halved.
+  uint64_t file_bytes() const;
+
+ private:
+  void Split(std::span<const FileShape> by_first_key);
+
+  uint64_t most_bytes_ = 0;
+  std::vector<StoreKey> bounds_;
+};
+
+struct Merge {
+  std::vector<uint64_t> inputs;
+  int output_level;
+  // The slice. A whole merge takes every file in it.
+  StoreKey begin;
+  StoreKey end;
+  bool whole;
+};
+
+struct MergeWishes {
+  // Disk space matters more than writes now.
+  bool tidy = false;
+  // The slices that hold these keys are to be merged whole.
+  std::vector<StoreKey> requested;
+};
+
+// The most urgent merge that takes no busy file, if any is due.
+std::optional<Merge> PickMerge(std::span<const FileShape> files, const Slices& slices, const MergeWishes& wishes);
+
+// How far merges have fallen behind.
+enum class Backlog {
+  kNone,
+  // The files are near the disk space that they may take.
+  kBytes,
+  // So many runs are stacked up that more would slow every read.
+  kRuns,
+};
+Backlog BacklogOf(std::span<const FileShape> files, const Slices& slices);
+
+}  // namespace emberps::server
