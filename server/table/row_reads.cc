@@ -78,14 +78,16 @@ absl::Status CopyOut(const RequestRows& wanted, bool initialize, size_t floats, 
 size_t ReadCost(const Catalog& catalog, const v1::ReadRequest& request) {
   // An id's key, and its place in the cache's lists.
   constexpr size_t kBytesPerId = 32;
+  // The reply exists twice while it is encoded. Warming has no reply, but holds the rows that it fetches.
+  const size_t copies = request.warm_only() ? 1 : 2;
   size_t bytes = 0;
   for (const Asked& asked : request.blocks()) {
     // The read itself reports a table that is missing.
     const absl::StatusOr<std::shared_ptr<Table>> table = catalog.Find(asked.table());
     const size_t ids = asked.ids().size() / sizeof(uint64_t);
-    // An empty bag has a row in the reply too, and the reply exists twice while it is encoded.
+    // An empty bag has a row in the reply too.
     const size_t rows = std::max(ids, asked.bag_sizes().size() / sizeof(uint32_t));
-    bytes += ids * kBytesPerId + (table.ok() ? rows * 2 * (*table)->dim * sizeof(float) : 0);
+    bytes += ids * kBytesPerId + (table.ok() ? rows * copies * (*table)->dim * sizeof(float) : 0);
   }
   return bytes;
 }
@@ -113,6 +115,10 @@ absl::Status ReadRows(const Catalog& catalog, Shard shard, RowCache& cache, cons
   if (reply_bytes > kMaxMessageBytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("the reply would take ", reply_bytes, " bytes, but the limit is ", kMaxMessageBytes));
+  }
+  if (request.warm_only()) {
+    return cache.Read(wanted.keys(), /*floats_wanted=*/0,
+                      [](std::span<const uint32_t>, std::span<const Row* const>) {});
   }
 
   for (int number = 0; number < request.blocks_size(); ++number) {

@@ -11,7 +11,7 @@ namespace emberps::server {
 // About how much memory ReadRows and its reply will take.
 size_t ReadCost(const Catalog& catalog, const v1::ReadRequest& request);
 
-// Answers a pull or a lookup. Each row is read whole, but changes may land between two rows.
+// Answers a pull or a lookup, or only warms the cache. Each row is read whole, but changes may land between two rows.
 absl::Status ReadRows(const Catalog& catalog, Shard shard, RowCache& cache, const v1::ReadRequest& request,
                       v1::ReadReply& reply);
 
