@@ -60,7 +60,10 @@ Session::Session(const Options& options, const std::vector<std::string>& servers
       settings_(std::move(settings)),
       placement_(std::move(placement)),
       health_(options.interrupted),
-      cluster_(servers, std::move(connector), settings_, health_) {}
+      cluster_(servers, std::move(connector), settings_, health_),
+      warmer_(cluster_, [this](const RemoteTable& table, std::vector<uint64_t>& ids) {
+        if (communicator_) communicator_->OmitHeld(table, ids);
+      }) {}
 
 absl::StatusOr<std::shared_ptr<Session>> Session::Connect(const Options& options) {
   const Environment environment = Environment::OfProcess();
@@ -159,6 +162,13 @@ absl::Status Session::Lookup(std::span<const SparseLookup> lookups, const Lookup
                                   : cluster_.retry_policy());
 }
 
+absl::Status Session::Warm(const std::shared_ptr<RemoteTable>& table, Ids ids) {
+  EMBER_RETURN_IF_ERROR(CheckUsable());
+  EMBER_RETURN_IF_ERROR(table->CheckBuffer(ids.size(), ids.size() * table->dim, "rows"));
+  warmer_.Add(table, ids);
+  return absl::OkStatus();
+}
+
 std::shared_ptr<RemoteTable> Session::Register(const v1::TableInfo& info, const Grouping& grouping) {
   if (const auto known = Registered(info.spec().name()); known && known->id != info.id()) Unregister(known->name());
   const MutexLock lock(tables_mutex_);
@@ -216,6 +226,7 @@ absl::Status Session::Close() {
   if (forked()) return ForkError();
   const MutexLock lock(close_mutex_);
   if (closed_) return *closed_;
+  warmer_.Stop();
   absl::Status status = health_.status();
   if (!read_only()) {
     // A worker that has failed does not leave, so that it can be restarted into its rank.

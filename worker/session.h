@@ -13,6 +13,7 @@
 #include "emberps/options.h"
 #include "emberps/table.h"
 #include "worker/communicator/communicator.h"
+#include "worker/tables/warmer.h"
 
 namespace emberps {
 
@@ -20,6 +21,8 @@ namespace emberps {
 class Session {
  public:
   static absl::StatusOr<std::shared_ptr<Session>> Connect(const Options& options);
+  // The session behind a handle, for the project's own tools.
+  static Session& Of(const Table& table) { return *table.session_; }
 
   // These return the reason if no call can be made. Every public call begins with one of these.
   absl::Status CheckUsable() const;
@@ -56,6 +59,7 @@ class Session {
   void Unregister(const std::string& name);
 
   absl::Status Lookup(std::span<const SparseLookup> lookups, const LookupOptions& options);
+  absl::Status Warm(const std::shared_ptr<RemoteTable>& table, Ids ids);
 
   // CheckWritable, then waits until everything stepped so far is applied.
   absl::Status Drain();
@@ -91,6 +95,7 @@ class Session {
   // These come last, because their threads use the rest.
   std::unique_ptr<JobClient> job_;
   std::unique_ptr<Communicator> communicator_;
+  Warmer warmer_;
 };
 
 }  // namespace emberps

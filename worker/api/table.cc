@@ -106,6 +106,8 @@ absl::Status SparseTable::Lookup(Ids ids, std::span<float> rows, const LookupOpt
   return session_->Lookup({&lookup, 1}, options);
 }
 
+absl::Status SparseTable::Warm(Ids ids) const { return session_->Warm(table_, ids); }
+
 absl::Status SparseTable::Assign(Ids ids, std::span<const float> rows, const RowExtras& extras) const {
   EMBER_ASSIGN_OR_RETURN(const std::vector<Tally> tallies, table_->CheckCounts(ids.size(), extras.counts));
   EMBER_RETURN_IF_ERROR(table_->CheckValues(rows.empty() && !tallies.empty() ? 0 : ids.size(), rows, "rows"));

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "config/communicator_settings.h"
@@ -34,6 +36,9 @@ class Communicator {
   virtual absl::Status Overwritten(const std::shared_ptr<RemoteTable>& table, std::span<const uint64_t> ids) = 0;
   // This worker is about to drop the table, or has replaced it.
   virtual void Forget(const RemoteTable& table) = 0;
+
+  // Removes the ids whose rows a pull would not ask the servers for.
+  virtual void OmitHeld(const RemoteTable& /*table*/, std::vector<uint64_t>& /*ids*/) {}
 
   virtual absl::Status Pull(std::span<const RowRead> reads) = 0;
   virtual absl::Status PullDense(RemoteTable& table, std::span<float> values) = 0;

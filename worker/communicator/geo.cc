@@ -38,6 +38,12 @@ class Geo final : public Communicator {
     copies_.erase(&table);
   }
 
+  void OmitHeld(const RemoteTable& table, std::vector<uint64_t>& ids) override {
+    for (const std::shared_ptr<LocalTable>& copy : Copies()) {
+      if (&copy->table() == &table) copy->OmitHeld(ids);
+    }
+  }
+
   absl::Status Pull(std::span<const RowRead> reads) override {
     std::vector<Use> uses;
     uses.reserve(reads.size());

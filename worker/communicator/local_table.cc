@@ -76,6 +76,19 @@ std::vector<uint64_t> LocalTable::Update(const Rows& fetched, std::span<const ui
   return {};
 }
 
+void LocalTable::OmitHeld(std::vector<uint64_t>& ids) const {
+  // The lock is released now and then, so that a long list does not hold up the trainers.
+  constexpr size_t kIdsPerLock = 1024;
+  size_t kept = 0;
+  for (size_t i = 0; i < ids.size();) {
+    const MutexLock lock(mutex_);
+    for (const size_t end = std::min(i + kIdsPerLock, ids.size()); i < end; ++i) {
+      if (!index_of_.contains(ids[i])) ids[kept++] = ids[i];
+    }
+  }
+  ids.resize(kept);
+}
+
 void LocalTable::BeginRound(bool want_all, Rows& deltas, std::vector<uint64_t>& wanted) {
   const auto workers = static_cast<float>(table_->grouping.size);
   std::vector<float> delta(dim_);

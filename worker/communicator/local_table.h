@@ -33,6 +33,9 @@ class LocalTable {
   std::vector<uint64_t> Update(const Rows& fetched, std::span<const uint64_t> ids, std::span<const float> gradients,
                                std::span<const Tally> tallies);
 
+  // Removes from `ids` those whose rows the copy has. That does not count as a use.
+  void OmitHeld(std::vector<uint64_t>& ids) const;
+
   // Gives (local - old) / workers for each row updated since the last round, and adds it to `old`. `wanted` gets the
   // rows to fetch: all, or those used since the last round and as many others in rotation.
   void BeginRound(bool want_all, Rows& deltas, std::vector<uint64_t>& wanted);

@@ -130,6 +130,11 @@ class SparseTable : public Table {
   // Reads what the servers hold, for inference: an id that is not stored gives zeros, and nothing changes.
   absl::Status Lookup(Ids ids, std::span<float> rows, const LookupOptions& options = {}) const;
 
+  // Returns at once, and has the servers load the rows into their caches, so that a later pull or lookup need not wait
+  // for their disks. No value is fetched, so none gets stale. It is a hint, and is dropped without an error if a server
+  // is away or too many others wait. In GEO it leaves out the rows that this worker holds.
+  absl::Status Warm(Ids ids) const;
+
   // Flushes this worker, then overwrites the rows and resets their optimizer state. A repeated id takes its last row.
   absl::Status Assign(Ids ids, std::span<const float> rows, const RowExtras& extras = {}) const;
 
