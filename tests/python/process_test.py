@@ -61,8 +61,10 @@ def test_a_forked_child_raises_and_disturbs_nothing():
         with emberps.LocalCluster() as cluster, emberps.connect(cluster.servers, mode="sync") as ps:
             table = ps.sparse_table("t", 1)
             table.push([1], [[1]])
+            table.warm([1])
             if os.fork() == 0:
-                for call in (lambda: table.pull([1]), ps.step, lambda: emberps.connect(cluster.servers)):
+                uses = (lambda: table.pull([1]), lambda: table.warm([1]), ps.step)
+                for call in (*uses, lambda: emberps.connect(cluster.servers)):
                     try:
                         call()
                     except emberps.FailedPreconditionError as error:
@@ -72,7 +74,7 @@ def test_a_forked_child_raises_and_disturbs_nothing():
             ps.step()
             print(len(table))
     """
-    assert run_script(source).split() == ["True", "True", "True", "0", "1"]
+    assert run_script(source).split() == ["True", "True", "True", "True", "0", "1"]
 
 
 def test_the_end_of_a_program_flushes(servers):

@@ -93,6 +93,8 @@ void BindTables(py::module_& module) {
       .def("scan", [](const SparseTable& self) { return Owned<Scan>(new Scan{Call([&] { return self.Scan(); })}); })
       .def("dim", &SparseTable::dim)
       .def("size", [](const SparseTable& self) { return Call([&] { return self.Size(); }); })
+      .def("warm", [](const SparseTable& self,
+                      py::handle ids) { Call([&, ids = IdArray(ids)] { return self.Warm(IdsOf(ids)); }); })
       .def("assign",
            [](const SparseTable& self, py::handle ids, py::handle rows, const py::tuple& counts) {
              Call([&, ids = IdArray(ids), rows = Array<const float>(rows), counts = CountArrays(counts)] {

@@ -123,6 +123,13 @@ class SparseTable(Table):
         self._connection.worker.lookup([slot], timeout, bool(initial_values))
         return (slot.rows, slot.found) if return_found else slot.rows
 
+    def warm(self, ids: ArrayLike) -> None:
+        """Returns at once, and has the servers load these rows into their caches. It makes nothing stale.
+
+        It is a hint, and is dropped without an error if a server is away or too many others wait.
+        """
+        self._table.warm(as_ids(ids))
+
     def assign(
         self, ids: ArrayLike, values: ArrayLike, *, shows: ArrayLike | None = None, clicks: ArrayLike | None = None
     ) -> None:

@@ -36,9 +36,12 @@ class Embedding(TableModule):
     def forward(self, input: Input, *, shows: Input | None = None, clicks: Input | None = None) -> Tensor:
         return outputs_of([Request(self, input, shows=shows, clicks=clicks)])[0]
 
-    def prefetch(self, input: Input) -> None:
-        """Starts to fetch the rows for a later call with these ids. They miss the one step that may come between."""
-        start_prefetch([Request(self, input)])
+    def prefetch(self, input: Input, *, fresh: bool = False) -> None:
+        """Starts to fetch the rows for a later call with these ids. They miss the one step that may come between.
+
+        With `fresh`, the servers only load the rows into their caches. The later call fetches them, and misses no step.
+        """
+        start_prefetch([Request(self, input)], fresh)
 
     def _compute(self, indices: Tensor, rows: Tensor, padding: int | None, *arguments: Any) -> Tensor:
         if arguments:
@@ -94,9 +97,9 @@ class EmbeddingBag(TableModule):
     ) -> Tensor:
         return outputs_of([Request(self, input, offsets, per_sample_weights, shows=shows, clicks=clicks)])[0]
 
-    def prefetch(self, input: Input) -> None:
-        """Starts to fetch the rows for a later call with these ids. They miss the one step that may come between."""
-        start_prefetch([Request(self, input)])
+    def prefetch(self, input: Input, *, fresh: bool = False) -> None:
+        """As `Embedding.prefetch`."""
+        start_prefetch([Request(self, input)], fresh)
 
     def _pooled_slot(self, ids: Ids, *arguments: Any) -> Slot | None:
         offsets, weights = (None if each is None else torch.as_tensor(each) for each in (*arguments, None, None)[:2])
@@ -150,9 +153,9 @@ class EmbeddingCollection(nn.ModuleDict):
     ) -> dict[str, Tensor]:
         return dict(zip(features, outputs_of(self._requests(features, shows, clicks)), strict=True))
 
-    def prefetch(self, features: Mapping[str, Any]) -> None:
+    def prefetch(self, features: Mapping[str, Any], *, fresh: bool = False) -> None:
         """As `Embedding.prefetch`."""
-        start_prefetch(self._requests(features))
+        start_prefetch(self._requests(features), fresh)
 
     def _requests(
         self, features: Mapping[str, Any], shows: Input | None = None, clicks: Input | None = None

@@ -48,6 +48,11 @@ class Request:
         prefetched = self.module._prefetched
         return prefetched.take(self.ids, self.training) if prefetched else None
 
+    def warm(self) -> None:
+        # The library removes repeated ids in the background, which spares this thread the sort.
+        padding = self.module.padding_idx
+        self.module.table.warm(self._input if padding is None else self._input[self._input != padding])
+
     def pool_on_servers_if_possible(self) -> None:
         self._pooled = None if self.training else self.module._pooled_slot(self._input, *self._arguments)
 
@@ -111,7 +116,11 @@ def outputs_of(requests: Iterable[Request]) -> list[Tensor]:
     return [request.output(next(fetched) if rows is None else rows) for request, rows in ready.items()]
 
 
-def start_prefetch(requests: Sequence[Request]) -> None:
+def start_prefetch(requests: Sequence[Request], fresh: bool) -> None:
+    if fresh:
+        for request in requests:
+            request.warm()
+        return
     executor = ThreadPoolExecutor(1, "emberps-prefetch")
     fetch = executor.submit(_fetch, [(request, request.slot()) for request in requests])
     executor.shutdown(wait=False)
