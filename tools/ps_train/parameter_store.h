@@ -20,6 +20,8 @@ class ParameterStore {
   // The tables that are there, for scoring. An error if they do not have the shape in `settings`.
   static absl::StatusOr<ParameterStore> Find(Worker& worker, const Settings& settings);
 
+  const SparseTable& rows() const { return rows_; }
+
   // Reads what a training step needs, in one round trip.
   absl::Status Pull(Trainer& trainer, const Batch& batch, Parameters& parameters) const;
 

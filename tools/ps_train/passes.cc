@@ -74,14 +74,18 @@ absl::Status Passes::TrainShare(Trainer trainer, int epoch, Progress& progress) 
   const uint64_t earlier_samples = (epoch - 1) * task_.summary.samples;
   Model model(settings_.shape);
   Batch batch;
+  Batch next;
   Parameters parameters;
   Parameters gradients;
   const Layers initial_layers = model.InitialLayers();
   std::vector<float> output_gradients;
-  while (!failed_) {
-    EMBER_RETURN_IF_ERROR(batch.Fill(*reader, task_.summary.encoder, settings_.batch_size));
-    if (batch.size() == 0) break;
+  EMBER_RETURN_IF_ERROR(next.Fill(*reader, task_.summary.encoder, settings_.batch_size));
+  while (!failed_ && next.size() > 0) {
+    std::swap(batch, next);
+    EMBER_RETURN_IF_ERROR(next.Fill(*reader, task_.summary.encoder, settings_.batch_size));
     EMBER_RETURN_IF_ERROR(store_.Pull(trainer, batch, parameters));
+    // This follows the pull, so that the two do not compete for the servers' disks.
+    if (caches_.missing()) EMBER_RETURN_IF_ERROR(store_.rows().Warm(next.ids()));
 
     const std::span<const float> outputs = model.Forward(batch, parameters);
     EMBER_RETURN_IF_ERROR(CheckConverging(outputs));

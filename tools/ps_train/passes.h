@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "emberps/worker.h"
+#include "tools/ps_train/cache_watch.h"
 #include "tools/ps_train/data/id_counts.h"
 #include "tools/ps_train/model/metrics.h"
 #include "tools/ps_train/parameter_store.h"
@@ -21,7 +22,7 @@ class Passes {
  public:
   Passes(Worker& worker, const ParameterStore& store, const Task& task, const Settings& settings,
          const IdCounts& counts)
-      : worker_(worker), store_(store), task_(task), settings_(settings), counts_(counts) {}
+      : worker_(worker), store_(store), task_(task), settings_(settings), counts_(counts), caches_(store.rows()) {}
 
   // Returns how many samples this worker trained on.
   absl::StatusOr<uint64_t> Train(int epoch, Progress& progress);
@@ -41,6 +42,7 @@ class Passes {
   const Task& task_;
   const Settings& settings_;
   const IdCounts& counts_;
+  CacheWatch caches_;
   int threads_ = 1;
   std::atomic<uint64_t> trained_ = 0;
   std::atomic<bool> failed_ = false;
