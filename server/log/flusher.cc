@@ -11,6 +11,7 @@ constexpr Milliseconds kPeriodicWriteBack(10'000);
 constexpr Milliseconds kRetryPause(200);
 // Bounds what power loss takes under the `journal` durability, and how much of the journal counts as its tail.
 constexpr Milliseconds kSyncPeriod(1000);
+constexpr uint64_t kTicksUntilIdle = 5;
 // An empty file whose modification time is a follower's last call, so that a restart does not forget the followers.
 constexpr const char* kFollowedFile = "FOLLOWED";
 constexpr std::chrono::hours kFollowerMemory(24);
@@ -133,9 +134,9 @@ BackgroundTask::Pause Flusher::RunRequestedRound() {
 BackgroundTask::Pause Flusher::Tick() {
   std::error_code unknown;  // Then the space reads as endless.
   log_.set_free_disk_bytes(std::filesystem::space(folder_, unknown).available);
-  if (const uint64_t appended = log_.watermarks().appended; std::exchange(ticked_at_, appended) != appended) {
-    store_.compactor().NoteActivity();
-  }
+  const uint64_t appended = log_.watermarks().appended;
+  quiet_ticks_ = std::exchange(appended_at_tick_, appended) == appended ? quiet_ticks_ + 1 : 0;
+  store_.compactor().set_idle(quiet_ticks_ >= kTicksUntilIdle);
   const uint64_t bytes = log_.journal().bytes_ever_appended();
   const double seconds = SecondsSince(std::exchange(rate_measured_at_, Clock::now()));
   journal_bytes_per_s_ =

@@ -57,9 +57,10 @@ class Flusher {
   Mutex followers_mutex_;
   Deadline next_followers_write_ ABSL_GUARDED_BY(followers_mutex_);
 
-  // Only `round_task_` uses this, and only `tick_task_` the next three.
+  // Only `round_task_` uses this, and only `tick_task_` the next four.
   Deadline next_attempt_;
-  uint64_t ticked_at_ = 0;
+  uint64_t appended_at_tick_ = 0;
+  uint64_t quiet_ticks_ = 0;
   Clock::time_point rate_measured_at_ = Clock::now();
   uint64_t rate_measured_bytes_ = 0;
   std::atomic<uint64_t> journal_bytes_per_s_ = 0;

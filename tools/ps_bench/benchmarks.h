@@ -34,6 +34,7 @@ double Quantile(std::vector<double> values, double share);
 absl::StatusOr<Figures> BenchModes();
 absl::StatusOr<Figures> BenchStep(Testbed& testbed);
 absl::StatusOr<Figures> BenchInsert(Testbed& testbed);
+absl::StatusOr<Figures> BenchGrowth(Testbed& testbed);
 absl::StatusOr<Figures> BenchLookup(Testbed& testbed);
 absl::StatusOr<Figures> BenchPooling(Testbed& testbed);
 absl::StatusOr<Figures> BenchCheckpoint(Testbed& testbed);

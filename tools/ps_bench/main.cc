@@ -43,6 +43,7 @@ Starts a ps_server in a temporary folder, fills an Adagrad table, and measures t
   lookup      Look a batch up, one call after another.
   pooling     Sums of bags on the server, against fetching the rows and summing them here.
   insert      Pushes of new ids, against pushes of stored ones.
+  growth      Steps whose ids are all new, until the table has --rows.
   recovery    The start of a server after a crash that follows those steps, and after a clean stop.
   checkpoint  Saves, full and incremental, idle and during those steps, and a restore.
   follow      How soon a follower shows an update, at a quarter of the peak rate of pushes.
@@ -149,6 +150,7 @@ absl::Status Run(int argc, char** argv) {
       {"lookup", {&BenchLookup, "seconds warmup_seconds zipf tables dense rounds servers clients lookup_batch"}},
       {"pooling", {&BenchPooling, "seconds warmup_seconds zipf rounds servers bag"}},
       {"insert", {&BenchInsert, "", false}},
+      {"growth", {&BenchGrowth, "from_row", false}},
       {"recovery", {&BenchRecovery, "seconds warmup_seconds zipf tables"}},
       {"checkpoint", {&BenchCheckpoint, "seconds warmup_seconds zipf"}},
       {"follow", {&BenchFollow, "seconds warmup_seconds zipf"}},

@@ -4,18 +4,22 @@
 #include <future>
 
 #include "absl/flags/flag.h"
+#include "absl/functional/function_ref.h"
 #include "common/background_task.h"
 #include "common/file_descriptor.h"
 #include "common/status.h"
 #include "tools/ps_bench/benchmarks.h"
+#include "tools/ps_bench/server_meter.h"
 
 ABSL_FLAG(bool, drop_page_cache, false, "step: ten times a second, drop RocksDB's files from the page cache.");
+ABSL_FLAG(int64_t, from_row, 0, "growth: measure from this row on.");
 ABSL_FLAG(bool, settle, false, "step: afterwards restart the server, and measure its files once they are at rest.");
 
 namespace emberps {
 namespace {
 
 absl::StatusOr<StepRates> RunClient(Testbed::Client& client, const Workload& workload,
+                                    absl::FunctionRef<void(std::span<uint64_t>)> draw,
                                     const std::function<bool()>& go_on) {
   const size_t count = workload.batch / workload.tables;
   std::vector<uint64_t> ids(count * workload.tables);
@@ -32,7 +36,7 @@ absl::StatusOr<StepRates> RunClient(Testbed::Client& client, const Workload& wor
   double pulling = 0;
   double stepping = 0;
   do {
-    client.ids.Draw(ids);
+    draw(ids);
     const Clock::time_point start = Clock::now();
     EMBER_RETURN_IF_ERROR(client.trainer.Pull(reads));
     if (client.dense) EMBER_RETURN_IF_ERROR(client.trainer.Pull(*client.dense, dense));
@@ -54,31 +58,19 @@ absl::StatusOr<StepRates> RunClient(Testbed::Client& client, const Workload& wor
 
 void DropFromPageCache(const std::filesystem::path& folder) {
   std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder, ignored)) {
     const FileDescriptor file(open(entry.path().c_str(), O_RDONLY | O_CLOEXEC));
     if (file.valid()) posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
   }
 }
 
-absl::Status AddServerFigures(Testbed& testbed, const v1::CacheStatus& before, Figures& figures) {
-  const Workload& workload = testbed.workload();
-  EMBER_ASSIGN_OR_RETURN(const double peak, testbed.PeakRssMb());
-  EMBER_ASSIGN_OR_RETURN(const v1::ServerStatus status, AskStatus(testbed.servers()));
-  const v1::CacheStatus& cache = status.cache();
-  const auto misses = static_cast<double>(cache.misses() - before.misses());
-  figures.insert(figures.end(),
-                 {{"server_peak_rss_mb", peak},
-                  {"cache_mb", static_cast<double>(cache.capacity_bytes() >> 20)},
-                  {"cached_bytes_per_row", static_cast<double>(cache.used_bytes()) / static_cast<double>(cache.rows())},
-                  {"miss_share", misses / (misses + static_cast<double>(cache.hits() - before.hits()))}});
-  if (!absl::GetFlag(FLAGS_settle)) return absl::OkStatus();
+absl::StatusOr<double> SettledBytesPerRow(Testbed& testbed) {
   EMBER_RETURN_IF_ERROR(testbed.server().Stop(absl::Minutes(10)));
   EMBER_RETURN_IF_ERROR(testbed.Restart().status());
-  EMBER_RETURN_IF_ERROR(testbed.AwaitQuiet());
+  // Longer than a server waits before it counts itself idle.
+  EMBER_RETURN_IF_ERROR(testbed.AwaitQuiet(Milliseconds(8000)));
   EMBER_ASSIGN_OR_RETURN(const v1::ServerStatus settled, AskStatus(testbed.servers()));
-  figures.emplace_back("disk_bytes_per_row",
-                       static_cast<double>(settled.store_bytes()) / static_cast<double>(workload.rows));
-  return absl::OkStatus();
+  return static_cast<double>(settled.store_bytes()) / static_cast<double>(testbed.workload().rows);
 }
 
 }  // namespace
@@ -87,7 +79,10 @@ absl::StatusOr<StepRates> RunSteps(Testbed& testbed, const std::function<bool()>
   const Clock::time_point start = Clock::now();
   std::vector<std::future<absl::StatusOr<StepRates>>> running;
   for (Testbed::Client& client : testbed.clients()) {
-    running.push_back(std::async(std::launch::async, [&] { return RunClient(client, testbed.workload(), go_on); }));
+    running.push_back(std::async(std::launch::async, [&] {
+      return RunClient(
+          client, testbed.workload(), [&](std::span<uint64_t> ids) { client.ids.Draw(ids); }, go_on);
+    }));
   }
   StepRates total;
   for (auto& result : running) {
@@ -109,12 +104,10 @@ absl::StatusOr<StepRates> RunSteps(Testbed& testbed, double seconds) {
 
 absl::StatusOr<Figures> BenchStep(Testbed& testbed) {
   std::optional<BackgroundTask> dropping;
-  v1::ServerStatus before;
-  if (testbed.owns_server()) {
-    EMBER_ASSIGN_OR_RETURN(before, AskStatus(testbed.servers()));
-  }
+  std::optional<ServerMeter> meter;
+  if (testbed.owns_server()) EMBER_RETURN_IF_ERROR(meter.emplace(testbed).Start());
   if (testbed.owns_server() && absl::GetFlag(FLAGS_drop_page_cache)) {
-    const auto drop = [rows = testbed.folder() / "data/state/rows"] {
+    const auto drop = [rows = testbed.store_folder()] {
       DropFromPageCache(rows);
       return Milliseconds(100);
     };
@@ -126,7 +119,34 @@ absl::StatusOr<Figures> BenchStep(Testbed& testbed) {
                      {"pull_rows_per_s", rates.pull},
                      {"push_rows_per_s", rates.push},
                      {"slowest_step_ms", rates.slowest_step_s * 1000}};
-  if (testbed.owns_server()) EMBER_RETURN_IF_ERROR(AddServerFigures(testbed, before.cache(), figures));
+  if (meter) EMBER_RETURN_IF_ERROR(meter->AddFigures(rates.rows, figures));
+  if (absl::GetFlag(FLAGS_settle)) {
+    EMBER_ASSIGN_OR_RETURN(const double settled, SettledBytesPerRow(testbed));
+    figures.emplace_back("disk_bytes_per_row", settled);
+  }
+  return figures;
+}
+
+absl::StatusOr<Figures> BenchGrowth(Testbed& testbed) {
+  const Workload& workload = testbed.workload();
+  const int64_t unmeasured = absl::GetFlag(FLAGS_from_row);
+  if (unmeasured < 0 || static_cast<uint64_t>(unmeasured) + workload.batch >= workload.rows) {
+    return absl::InvalidArgumentError("--from_row must be from 0 to a --batch below --rows");
+  }
+  Testbed::Client& client = testbed.clients().front();
+  uint64_t row = 0;
+  const auto grow_to = [&](uint64_t rows) {
+    const auto new_ids = [&](std::span<uint64_t> ids) {
+      for (uint64_t& id : ids) id = IdSource::IdOf(row++);
+    };
+    return RunClient(client, workload, new_ids, [&] { return row < rows; });
+  };
+  if (unmeasured > 0) EMBER_RETURN_IF_ERROR(grow_to(unmeasured).status());
+  ServerMeter meter(testbed);
+  EMBER_RETURN_IF_ERROR(meter.Start());
+  EMBER_ASSIGN_OR_RETURN(const StepRates rates, grow_to(workload.rows));
+  Figures figures = {{"step_rows_per_s", rates.step}, {"slowest_step_ms", rates.slowest_step_s * 1000}};
+  EMBER_RETURN_IF_ERROR(meter.AddFigures(rates.rows, figures));
   return figures;
 }
 

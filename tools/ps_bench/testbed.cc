@@ -1,5 +1,6 @@
 #include "tools/ps_bench/testbed.h"
 
+#include <ctime>
 #include <fstream>
 #include <iostream>
 #include <thread>
@@ -58,7 +59,7 @@ absl::StatusOr<std::unique_ptr<Testbed>> Testbed::Create(const Workload& workloa
   // So that it meets nothing of the user's on servers that are given.
   const std::string name = absl::StrCat("ps_bench-", absl::Hex(RandomId()));
   testbed->servers_ = workload.servers;
-  const uint64_t filling_cache_mb = FillingCacheMb(workload);
+  const uint64_t filling_cache_mb = workload.filled ? FillingCacheMb(workload) : CacheMb(workload);
   if (workload.servers.empty()) {
     std::error_code error;
     testbed->folder_ = std::filesystem::temp_directory_path(error) / name;
@@ -164,9 +165,9 @@ absl::Status Testbed::Fill(const SparseTable& table) {
   return client.worker.Flush();
 }
 
-absl::Status Testbed::AwaitQuiet() {
+absl::Status Testbed::AwaitQuiet(Milliseconds silence) {
   const Deadline deadline = Clock::now() + std::chrono::minutes(10);
-  for (double before = -1; Clock::now() < deadline; std::this_thread::sleep_for(Milliseconds(1200))) {
+  for (double before = -1; Clock::now() < deadline; std::this_thread::sleep_for(silence)) {
     EMBER_ASSIGN_OR_RETURN(const double written, ProcFigure(absl::StrCat(server_->pid(), "/io"), "wchar:"));
     // Heartbeats are answered all the time.
     if (before >= 0 && written - before < 1e5) return absl::OkStatus();
@@ -176,5 +177,14 @@ absl::Status Testbed::AwaitQuiet() {
 }
 
 absl::StatusOr<double> Testbed::PeakRssMb() const { return MemoryMb(server_->pid(), "VmHWM:"); }
+
+absl::StatusOr<double> Testbed::CpuSeconds() const {
+  clockid_t clock = 0;
+  timespec used{};
+  if (clock_getcpuclockid(server_->pid(), &clock) != 0 || clock_gettime(clock, &used) != 0) {
+    return absl::UnavailableError("cannot read the server's CPU time");
+  }
+  return absl::ToDoubleSeconds(absl::DurationFromTimespec(used));
+}
 
 }  // namespace emberps

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/deadline.h"
 #include "emberps/worker.h"
 #include "emberps_v1/status.pb.h"
 #include "tools/ps_bench/id_source.h"
@@ -69,14 +70,16 @@ class Testbed {
   ServerProcess& server() { return *server_; }
   const std::filesystem::path& folder() const { return folder_; }
   absl::StatusOr<double> PeakRssMb() const;
+  absl::StatusOr<double> CpuSeconds() const;
+  std::filesystem::path store_folder() const { return folder_ / "data/state/rows"; }
   // Starts the server, which has ended, on its port and data again. Returns the seconds until it answered a lookup.
   absl::StatusOr<double> Restart();
 
   // Starts another server in the testbed's folder, with the same checkpoints.
   absl::StatusOr<std::unique_ptr<ServerProcess>> StartBeside(const std::vector<std::string>& flags) const;
 
-  // Returns when write-back and compaction have stopped writing.
-  absl::Status AwaitQuiet();
+  // Returns when write-back and compaction have written nothing for that long.
+  absl::Status AwaitQuiet(Milliseconds silence = Milliseconds(1200));
 
  private:
   explicit Testbed(Workload workload) : workload_(std::move(workload)) {}

@@ -15,7 +15,6 @@
 namespace emberps::server {
 namespace {
 
-constexpr std::chrono::seconds kIdleAfter(5);
 constexpr Milliseconds kLookPeriod(1000);
 constexpr Milliseconds kShortestBackOff(100);
 constexpr Milliseconds kLongestBackOff(30'000);
@@ -93,7 +92,7 @@ void Compactor::AwaitProgress(Deadline deadline) {
 }
 
 bool Compactor::ShouldTidy(const Layout& layout) const {
-  if (Clock::now() - last_activity_.load() >= kIdleAfter) return true;
+  if (idle_) return true;
   uint64_t bytes = 0;
   for (const FileShape& file : layout.Shapes()) bytes += file.bytes;
   std::error_code unknown;  // Then the space reads as endless.

@@ -31,8 +31,8 @@ class Compactor {
 
   // New files have come.
   void Wake();
-  // Merges are lazy, unless this has not been called for a few seconds or the disk is filling up.
-  void NoteActivity() { last_activity_ = Clock::now(); }
+  // Merges are lazy, unless the server is idle or its disk is filling up.
+  void set_idle(bool idle) { idle_ = idle; }
   // Asks that every slice with rows of a table be merged whole, by merges that begin after this call.
   void RequestTable(uint32_t table);
 
@@ -52,7 +52,7 @@ class Compactor {
   rocksdb::ColumnFamilyHandle& rows_;
   IndexFolder& indexes_;
   LiveFiles& files_;
-  std::atomic<Clock::time_point> last_activity_ = Clock::now();
+  std::atomic<bool> idle_ = false;
 
   Mutex mutex_;
   CondVar merged_;
