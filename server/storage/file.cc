@@ -49,6 +49,8 @@ absl::Status File::ReadAt(uint64_t offset, std::span<char> buffer) const {
   return absl::OkStatus();
 }
 
+void File::ExpectRandomReads() const { posix_fadvise(descriptor_.get(), 0, 0, POSIX_FADV_RANDOM); }
+
 void File::Prefetch(uint64_t offset, uint64_t bytes) const {
   posix_fadvise(descriptor_.get(), static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_WILLNEED);
 }

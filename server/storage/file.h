@@ -24,6 +24,8 @@ class File {
 
   // Fills `buffer`. A file that ends sooner is DATA_LOSS.
   absl::Status ReadAt(uint64_t offset, std::span<char> buffer) const;
+  // Keeps the kernel from reading more than it is asked for.
+  void ExpectRandomReads() const;
   // Has the kernel begin to read these bytes, without waiting for them. A failure shows when they are read.
   void Prefetch(uint64_t offset, uint64_t bytes) const;
   // Writes the pieces one after another. A failure may leave some of them written.

@@ -106,6 +106,11 @@ void RowArena::AdvanceHand() {
   Slot& slot = *At(hand_);
   const size_t bytes = slot.bytes();
   const uint32_t tag = TagOf(slot.table, slot.hash);
+  // Only a guess at a slot's place, which holds where rows are of one size.
+  if (const size_t ahead = hand_ + 8 * bytes; ahead + sizeof(Slot) <= top_) {
+    index_.Prefetch(TagOf(At(ahead)->table, At(ahead)->hash));
+    __builtin_prefetch(memory_.data() + ahead + 8 * bytes);
+  }
   if (slot.pins == 0 && !slot.unwritten() && !slot.referenced) {
     if (slot.row.sequence != 0) whole_tables_.erase(slot.table);
     ++evictions_;

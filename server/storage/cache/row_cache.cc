@@ -128,15 +128,21 @@ absl::Status RowCache::Read(std::span<const RowKey> keys, size_t floats_wanted, 
 
   Fetched fetched;
   absl::Status status = fetched.Fetch(store_, striped.keys, missed);
+  std::vector<RowKey> pinned_keys;
   auto next = pinned.begin();
   for (const StripedKeys::Group& group : striped.groups) {
-    if (next == pinned.end() || *next >= group.end) continue;
+    const std::span<const uint32_t> own(next, std::lower_bound(next, pinned.end(), group.end));
+    if (own.empty()) continue;
+    next += std::ssize(own);
+    pinned_keys.resize(own.size());
+    std::ranges::transform(own, pinned_keys.begin(), [&](uint32_t at) { return striped.keys[at]; });
+    slots.resize(own.size());
     const MutexLock lock(group.stripe->mutex);
-    for (; next != pinned.end() && *next < group.end; ++next) {
-      Slot& slot = *group.stripe->arena.Find(striped.keys[*next]);
-      if (status.ok()) fetched.Fill(*next, slot);
-      slot.Unpin();
-      group.stripe->read_pinned_bytes -= slot.bytes();
+    group.stripe->arena.Find(pinned_keys, pinned_keys.front().floats, slots);
+    for (size_t i = 0; i < own.size(); ++i) {
+      if (status.ok()) fetched.Fill(own[i], *slots[i]);
+      slots[i]->Unpin();
+      group.stripe->read_pinned_bytes -= slots[i]->bytes();
     }
     group.stripe->changed.NotifyAll();
   }

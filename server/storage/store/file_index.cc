@@ -22,16 +22,19 @@ std::span<char> WritableBytes(std::vector<T>& values) {
   return {reinterpret_cast<char*>(values.data()), values.size() * sizeof(T)};
 }
 
-// Hashes are spread evenly, so the block is seldom more than a few away from where they put it.
+// Which of `parts` equal parts of the range holds `hash`. Hashes are spread evenly, so that is near the truth.
+size_t Interpolate(uint64_t hash, uint64_t first, uint64_t last, size_t parts) {
+  const double share = static_cast<double>(hash - first) / (static_cast<double>(last - first) + 1);
+  return std::min(static_cast<size_t>(share * static_cast<double>(parts)), parts - 1);
+}
+
 BlockPlace BlockOf(const PageEntry& page, const FilterBucket* bytes, uint64_t hash) {
   const auto fence = [&](size_t number) {
     Fence copy{};
     std::memcpy(&copy, reinterpret_cast<const char*>(bytes + page.buckets) + number * sizeof copy, sizeof copy);
     return copy;
   };
-  const double share =
-      static_cast<double>(hash - page.first_hash) / (static_cast<double>(page.last_hash - page.first_hash) + 1);
-  size_t at = std::min<size_t>(static_cast<size_t>(share * page.fences), page.fences - 1);
+  size_t at = Interpolate(hash, page.first_hash, page.last_hash, page.fences);
   while (fence(at).hash > hash) --at;
   while (at + 1 < page.fences && fence(at + 1).hash <= hash) ++at;
   const uint32_t offset = at == 0 ? page.block_offset : fence(at - 1).end;
@@ -83,13 +86,25 @@ std::shared_ptr<const FileIndex::Pages> FileIndex::pages() const {
   return pages_;
 }
 
-FileIndex::Search::Search(const FileIndex& index) : index_(index), pages_(index.pages()), ahead_(index.directory_) {}
+FileIndex::Search::Search(const FileIndex& index) : index_(index), pages_(index.pages()) {}
+
+// A binary search of all the pages would miss the CPU's cache at each step.
+const PageEntry* FileIndex::PageOf(StoreKey key) const {
+  std::span<const PageEntry> pages = directory_;
+  if (pages.empty() || key < pages.front().first() || key > pages.back().last()) return nullptr;
+  if (pages.front().table == pages.back().table) {
+    const size_t guess = Interpolate(HashOf(key), pages.front().first_hash, pages.back().last_hash, pages.size());
+    const std::span<const PageEntry> near(&pages[guess - (guess > 0)], &pages[guess] + 1 + (guess + 1 < pages.size()));
+    if (near.front().first() <= key && key <= near.back().last()) pages = near;
+  }
+  const auto page = std::ranges::partition_point(pages, [&](const PageEntry& each) { return each.last() < key; });
+  return page->first() <= key ? &*page : nullptr;
+}
 
 const PageEntry* FileIndex::Search::Begin(StoreKey key) {
-  const auto after = std::ranges::partition_point(ahead_, [&](const PageEntry& page) { return page.last() < key; });
-  ahead_ = {after, ahead_.end()};
-  if (ahead_.empty() || ahead_.front().first() > key) return nullptr;
-  const PageEntry& page = ahead_.front();
+  const PageEntry* found = index_.PageOf(key);
+  if (found == nullptr) return nullptr;
+  const PageEntry& page = *found;
   if (pages_) {
     __builtin_prefetch(
         &(*pages_)[page.offset / sizeof(FilterBucket) + FilterBucket::Choose(HashOf(key), page.buckets)]);

@@ -43,7 +43,6 @@ class FileIndex {
    private:
     const FileIndex& index_;
     const std::shared_ptr<const Pages> pages_;
-    std::span<const PageEntry> ahead_;
     // Without `pages_`: the page that was asked for last, and the one that was read last.
     const PageEntry* requested_ = nullptr;
     const PageEntry* buffered_ = nullptr;
@@ -70,6 +69,7 @@ class FileIndex {
       : id_(id), file_(std::move(file)), directory_(std::move(directory)), page_bytes_(page_bytes) {}
 
   std::shared_ptr<const Pages> pages() const;
+  const PageEntry* PageOf(StoreKey key) const;
   // Reads and checks consecutive pages.
   absl::Status ReadPages(std::span<const PageEntry> entries, Pages& pages) const;
 

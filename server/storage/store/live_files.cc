@@ -59,6 +59,7 @@ std::shared_ptr<TableFile> LiveFiles::OpenTableFile(const std::string& path) con
   auto file = std::make_shared<TableFile>();
   const auto open = [&]() -> absl::Status {
     EMBER_ASSIGN_OR_RETURN(file->blocks, File::Open(path, O_RDONLY));
+    file->blocks->ExpectRandomReads();
     rocksdb::SstFileReader reader(db_.GetOptions(&rows_));
     EMBER_RETURN_IF_ERROR(FromRocksDb(reader.Open(path)));
     file->deletes_tables = reader.GetTableProperties()->num_range_deletions > 0;

@@ -1,6 +1,7 @@
 #include "server/storage/store/point_read.h"
 
 #include <algorithm>
+#include <chrono>
 #include <string>
 
 #include "absl/strings/str_cat.h"
@@ -13,6 +14,7 @@ namespace {
 
 // How many blocks the disk is asked for at once, at most.
 constexpr size_t kKeysAtOnce = 1024;
+constexpr std::chrono::microseconds kLongestCachedRead(15);
 
 // Takes keys through the runs until a filter admits them, and then reads all those blocks. The few keys that a filter
 // admitted falsely go on from the next run.
@@ -97,19 +99,31 @@ class DirectRead {
     lookup.run = kClosed;
   }
 
-  absl::Status ReadCandidates() {
-    for (size_t i = 1; i < candidates_.size(); ++i) {
-      const Candidate& next = candidates_[i];
-      if (!next.SameBlock(candidates_[i - 1])) next.file->Prefetch(next.block.offset, next.block.bytes);
-    }
-    for (size_t i = 0; i < candidates_.size(); ++i) {
-      const auto& [lookup, file, block] = candidates_[i];
-      if (i == 0 || !candidates_[i].SameBlock(candidates_[i - 1])) {
-        if (buffer_.size() < block.bytes) buffer_.resize(block.bytes);
-        const absl::Status read = file->ReadAt(block.offset, {buffer_.data(), block.bytes});
-        // To a client, DATA_LOSS means that the server has lost history.
-        EMBER_RETURN_IF_ERROR(absl::IsDataLoss(read) ? absl::InternalError(read.message()) : read);
+  bool NeedsRead(size_t number) const { return number == 0 || !candidates_[number].SameBlock(candidates_[number - 1]); }
+
+  // Telling the kernel of a block costs a third as much as reading it from the page cache. So it hears of the rest only
+  // once a read has had to wait.
+  absl::Status ReadBlock(size_t number) {
+    const auto& [lookup, file, block] = candidates_[number];
+    if (buffer_.size() < block.bytes) buffer_.resize(block.bytes);
+    const Clock::time_point start = Clock::now();
+    const absl::Status read = file->ReadAt(block.offset, {buffer_.data(), block.bytes});
+    if (!prefetched_ && Clock::now() - start > kLongestCachedRead) {
+      prefetched_ = true;
+      for (size_t next = number + 1; next < candidates_.size(); ++next) {
+        const BlockPlace& place = candidates_[next].block;
+        if (NeedsRead(next)) candidates_[next].file->Prefetch(place.offset, place.bytes);
       }
+    }
+    // To a client, DATA_LOSS means that the server has lost history.
+    return absl::IsDataLoss(read) ? absl::InternalError(read.message()) : read;
+  }
+
+  absl::Status ReadCandidates() {
+    prefetched_ = false;
+    for (size_t i = 0; i < candidates_.size(); ++i) {
+      if (NeedsRead(i)) EMBER_RETURN_IF_ERROR(ReadBlock(i));
+      const auto& [lookup, file, block] = candidates_[i];
       const absl::StatusOr<BlockEntry> entry = FindInBlock({buffer_.data(), block.bytes}, block.known, lookup.key);
       if (!entry.ok()) {
         return WithContext(entry.status(),
@@ -129,6 +143,7 @@ class DirectRead {
   std::vector<Candidate> candidates_;
   std::vector<uint32_t> indirect_;
   std::string buffer_;
+  bool prefetched_ = false;
 };
 
 }  // namespace
