@@ -91,7 +91,7 @@ absl::Status PinnedRows::PinGroup(size_t number, Deadline deadline) {
       ++uncached;
       continue;
     }
-    slots_[at]->referenced = true;
+    arena.Touch(*slots_[at]);
     pin(at);
   }
   bool waited = false;
@@ -132,7 +132,7 @@ void PinnedRows::FindOrAddPromised(size_t number, RowArena& arena, RowArena::OnF
   arena.Find(keys, keys.front().floats, slots, [&](size_t begin, size_t end) {
     for (size_t i = begin; i < end; ++i) {
       if (slots[i] != nullptr) {
-        slots[i]->referenced = true;
+        arena.Touch(*slots[i]);
       } else {
         slots[i] = &arena.InsertPromised(keys[i]);
         added = true;

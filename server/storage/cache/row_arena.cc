@@ -67,8 +67,8 @@ bool RowArena::HasPlenty(size_t bytes) const {
 }
 
 Slot& RowArena::Place(const RowKey& key) {
-  Slot* slot = new (At(gap_)) Slot{
-      .hash = key.hash, .table = key.table, .floats = static_cast<uint16_t>(key.floats), .loaded = IsWhole(key.table)};
+  Slot* slot =
+      new (At(gap_)) Slot{.hash = key.hash, .table = key.table, .floats = key.floats, .loaded = IsWhole(key.table)};
   index_.Insert(TagOf(key.table, key.hash), gap_ / kWord);
   gap_ += slot->bytes();
   if (gap_ > hand_) hand_ = top_ = gap_;
@@ -87,13 +87,13 @@ std::span<char> RowArena::Lend(size_t bytes) {
 }
 
 bool RowArena::MakeRoom(size_t bytes) {
-  // The first whole lap may only clear marks of use. After the second, nothing more can go.
+  // The first whole laps may only count the uses down. After one more, nothing else can go.
   for (int wraps = 0; !HasRoom(bytes);) {
     // With so few clean rows the hand would go far for each, and evict the hot ones among them.
     if (unwritten_bytes_ > row_capacity() / 8 * 7) return false;
     if (hand_ < top_) {
       AdvanceHand();
-    } else if (++wraps <= 4) {
+    } else if (++wraps <= kMostUses + 3) {
       Wrap();
     } else {
       return false;
@@ -111,12 +111,12 @@ void RowArena::AdvanceHand() {
     index_.Prefetch(TagOf(At(ahead)->table, At(ahead)->hash));
     __builtin_prefetch(memory_.data() + ahead + 8 * bytes);
   }
-  if (slot.pins == 0 && !slot.unwritten() && !slot.referenced) {
+  if (slot.pins == 0 && !slot.unwritten() && slot.uses == 0) {
     if (slot.row.sequence != 0) whole_tables_.erase(slot.table);
     ++evictions_;
     index_.Erase(tag, hand_ / kWord);
   } else {
-    slot.referenced = false;
+    if (slot.uses > 0) --slot.uses;
     if (gap_ != hand_) {
       index_.Replace(tag, hand_ / kWord, gap_ / kWord);
       std::memmove(At(gap_), &slot, bytes);

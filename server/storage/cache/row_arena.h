@@ -17,10 +17,10 @@ namespace emberps::server {
 struct Slot {
   uint64_t hash;
   uint32_t table;
-  uint16_t floats;
-  uint8_t pins;
+  uint32_t floats : 15;
+  uint32_t pins : 8;
   bool loaded : 1;           // `row` is valid. Until then the slot only holds the row's place.
-  bool referenced : 1;       // Used since the clock's hand last passed.
+  uint32_t uses : 2;         // A use adds one, and the clock's hand takes one as it passes.
   bool dirty : 1;            // Changed since it was last copied out for RocksDB.
   bool writing : 1;          // A copy is on its way to RocksDB.
   RowKind writing_kind : 2;  // Of that copy.
@@ -77,6 +77,13 @@ class RowArena {
   // Insert, within a promise. It moves no other slot.
   Slot& InsertPromised(const RowKey& key);
 
+  // Counts a use, unless the slot lies just behind the hand. A warm, a pull and its push are then one use of a new row,
+  // so that one-time ids are the first to go.
+  void Touch(Slot& slot) const {
+    const auto behind = static_cast<size_t>(memory_.data() + gap_ - reinterpret_cast<char*>(&slot));
+    if (slot.uses < kMostUses && behind > memory_.size() / 64) ++slot.uses;
+  }
+
   // Pointers to slots that cannot be evicted stay valid for as long as this stays the same.
   uint64_t moves() const { return moves_; }
 
@@ -120,6 +127,7 @@ class RowArena {
   // The index counts places in words, and place 0 is RowIndex::kNowhere.
   static constexpr size_t kWord = 4;
   static constexpr size_t kStart = kWord;
+  static constexpr int kMostUses = 3;
   static constexpr size_t kSmallestIndex = 256;
 
   Slot* At(size_t offset) const { return reinterpret_cast<Slot*>(memory_.data() + offset); }

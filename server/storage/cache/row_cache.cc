@@ -110,7 +110,7 @@ absl::Status RowCache::Read(std::span<const RowKey> keys, size_t floats_wanted, 
           missed.push_back(at);
           continue;
         }
-        if (slot != nullptr && !slot->referenced) slot->referenced = true;
+        if (slot != nullptr) stripe.arena.Touch(*slot);
         positions[hits] = striped.positions[at];
         rows[hits++] = slot != nullptr && slot->row.has_weights() ? &slot->row : nullptr;
       }
