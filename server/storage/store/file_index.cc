@@ -22,19 +22,13 @@ std::span<char> WritableBytes(std::vector<T>& values) {
   return {reinterpret_cast<char*>(values.data()), values.size() * sizeof(T)};
 }
 
-// Which of `parts` equal parts of the range holds `hash`. Hashes are spread evenly, so that is near the truth.
-size_t Interpolate(uint64_t hash, uint64_t first, uint64_t last, size_t parts) {
-  const double share = static_cast<double>(hash - first) / (static_cast<double>(last - first) + 1);
-  return std::min(static_cast<size_t>(share * static_cast<double>(parts)), parts - 1);
-}
-
 BlockPlace BlockOf(const PageEntry& page, const FilterBucket* bytes, uint64_t hash) {
   const auto fence = [&](size_t number) {
     Fence copy{};
     std::memcpy(&copy, reinterpret_cast<const char*>(bytes + page.buckets) + number * sizeof copy, sizeof copy);
     return copy;
   };
-  size_t at = Interpolate(hash, page.first_hash, page.last_hash, page.fences);
+  size_t at = EqualParts(page.first_hash, page.last_hash, page.fences).PartOf(hash);
   while (fence(at).hash > hash) --at;
   while (at + 1 < page.fences && fence(at + 1).hash <= hash) ++at;
   const uint32_t offset = at == 0 ? page.block_offset : fence(at - 1).end;
@@ -52,6 +46,12 @@ absl::StatusOr<std::unique_ptr<FileIndex>> FileIndex::Open(const std::filesystem
   EMBER_RETURN_IF_ERROR(file.ReadAt(size - bytes.size(), bytes));
   if (HashBytes({bytes.data(), bytes.size()}) != link.directory_checksum) return DamagedIndex(file);
   return std::unique_ptr<FileIndex>(new FileIndex(link.id, std::move(file), std::move(directory), size - bytes.size()));
+}
+
+FileIndex::FileIndex(uint64_t id, File file, std::vector<PageEntry> directory, size_t page_bytes)
+    : id_(id), file_(std::move(file)), directory_(std::move(directory)), page_bytes_(page_bytes) {
+  if (directory_.empty()) return;
+  page_guess_ = EqualParts(directory_.front().first_hash, directory_.back().last_hash, directory_.size());
 }
 
 absl::Status FileIndex::ReadPages(std::span<const PageEntry> entries, Pages& pages) const {
@@ -88,17 +88,16 @@ std::shared_ptr<const FileIndex::Pages> FileIndex::pages() const {
 
 FileIndex::Search::Search(const FileIndex& index) : index_(index), pages_(index.pages()) {}
 
-// A binary search of all the pages would miss the CPU's cache at each step.
+// This runs for each key in each run. In a file of one table, the guess or its neighbour is nearly always right.
 const PageEntry* FileIndex::PageOf(StoreKey key) const {
-  std::span<const PageEntry> pages = directory_;
-  if (pages.empty() || key < pages.front().first() || key > pages.back().last()) return nullptr;
-  if (pages.front().table == pages.back().table) {
-    const size_t guess = Interpolate(HashOf(key), pages.front().first_hash, pages.back().last_hash, pages.size());
-    const std::span<const PageEntry> near(&pages[guess - (guess > 0)], &pages[guess] + 1 + (guess + 1 < pages.size()));
-    if (near.front().first() <= key && key <= near.back().last()) pages = near;
-  }
-  const auto page = std::ranges::partition_point(pages, [&](const PageEntry& each) { return each.last() < key; });
-  return page->first() <= key ? &*page : nullptr;
+  if (directory_.empty()) return nullptr;
+  const uint64_t hash = HashOf(key);
+  size_t at = page_guess_.PartOf(hash);
+  at -= static_cast<size_t>(at > 0) & static_cast<size_t>(hash < directory_[at].first_hash);
+  at += static_cast<size_t>(at + 1 < directory_.size()) & static_cast<size_t>(hash > directory_[at].last_hash);
+  if (directory_[at].first() <= key && key <= directory_[at].last()) return &directory_[at];
+  const auto page = std::ranges::partition_point(directory_, [&](const PageEntry& each) { return each.last() < key; });
+  return page != directory_.end() && page->first() <= key ? &*page : nullptr;
 }
 
 const PageEntry* FileIndex::Search::Begin(StoreKey key) {

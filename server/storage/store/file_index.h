@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
@@ -21,6 +22,20 @@ struct BlockPlace {
   uint32_t bytes;
   // A key that it does hold, and that is not above the one that was asked for.
   StoreKey known;
+};
+
+// Divides a range of hashes. Hashes are spread evenly, so a hash's part is a good guess at its place in a sorted list.
+class EqualParts {
+ public:
+  EqualParts(uint64_t first, uint64_t last, size_t parts)
+      : first_(first), last_part_(parts - 1), part_size_((last - first) / parts | 1) {}
+  // Some part even for a hash outside the range.
+  size_t PartOf(uint64_t hash) const { return std::min((hash - first_) / part_size_, last_part_); }
+
+ private:
+  uint64_t first_;
+  size_t last_part_;
+  uint64_t part_size_;
 };
 
 // Finds keys' blocks in one table file. Its directory is in memory. Its pages are there only between Load and Unload,
@@ -65,8 +80,7 @@ class FileIndex {
   bool damaged() const { return damaged_; }
 
  private:
-  FileIndex(uint64_t id, File file, std::vector<PageEntry> directory, size_t page_bytes)
-      : id_(id), file_(std::move(file)), directory_(std::move(directory)), page_bytes_(page_bytes) {}
+  FileIndex(uint64_t id, File file, std::vector<PageEntry> directory, size_t page_bytes);
 
   std::shared_ptr<const Pages> pages() const;
   const PageEntry* PageOf(StoreKey key) const;
@@ -77,6 +91,7 @@ class FileIndex {
   const File file_;
   const std::vector<PageEntry> directory_;
   const size_t page_bytes_;
+  EqualParts page_guess_{0, 0, 1};
   mutable std::atomic<bool> damaged_ = false;
   mutable Mutex mutex_;
   std::shared_ptr<const Pages> pages_ ABSL_GUARDED_BY(mutex_);

@@ -12,8 +12,8 @@
 namespace emberps::server {
 namespace {
 
-// How many blocks the disk is asked for at once, at most.
-constexpr size_t kKeysAtOnce = 1024;
+constexpr size_t kKeysAtOnce = 2048;
+constexpr size_t kBlocksInFlight = 64;
 constexpr std::chrono::microseconds kLongestCachedRead(15);
 
 // Takes keys through the runs until a filter admits them, and then reads all those blocks. The few keys that a filter
@@ -101,26 +101,25 @@ class DirectRead {
 
   bool NeedsRead(size_t number) const { return number == 0 || !candidates_[number].SameBlock(candidates_[number - 1]); }
 
-  // Telling the kernel of a block costs a third as much as reading it from the page cache. So it hears of the rest only
-  // once a read has had to wait.
+  // Telling the kernel of a block costs a third as much as reading it from the page cache. So it hears of those ahead
+  // only once a read has had to wait.
   absl::Status ReadBlock(size_t number) {
+    for (; waited_ && requested_ < std::min(number + kBlocksInFlight, candidates_.size()); ++requested_) {
+      const BlockPlace& place = candidates_[requested_].block;
+      if (NeedsRead(requested_)) candidates_[requested_].file->Prefetch(place.offset, place.bytes);
+    }
+    requested_ = std::max(requested_, number + 1);
     const auto& [lookup, file, block] = candidates_[number];
     if (buffer_.size() < block.bytes) buffer_.resize(block.bytes);
     const Clock::time_point start = Clock::now();
     const absl::Status read = file->ReadAt(block.offset, {buffer_.data(), block.bytes});
-    if (!prefetched_ && Clock::now() - start > kLongestCachedRead) {
-      prefetched_ = true;
-      for (size_t next = number + 1; next < candidates_.size(); ++next) {
-        const BlockPlace& place = candidates_[next].block;
-        if (NeedsRead(next)) candidates_[next].file->Prefetch(place.offset, place.bytes);
-      }
-    }
+    waited_ |= Clock::now() - start > kLongestCachedRead;
     // To a client, DATA_LOSS means that the server has lost history.
     return absl::IsDataLoss(read) ? absl::InternalError(read.message()) : read;
   }
 
   absl::Status ReadCandidates() {
-    prefetched_ = false;
+    requested_ = 0;
     for (size_t i = 0; i < candidates_.size(); ++i) {
       if (NeedsRead(i)) EMBER_RETURN_IF_ERROR(ReadBlock(i));
       const auto& [lookup, file, block] = candidates_[i];
@@ -143,7 +142,9 @@ class DirectRead {
   std::vector<Candidate> candidates_;
   std::vector<uint32_t> indirect_;
   std::string buffer_;
-  bool prefetched_ = false;
+  bool waited_ = false;
+  // The candidates before this one have been read or asked for.
+  size_t requested_ = 0;
 };
 
 }  // namespace
