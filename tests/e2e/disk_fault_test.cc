@@ -82,6 +82,23 @@ TEST_F(DiskFaultTest, RowsThatCannotBeReadAreNeitherServedNorStartedAfresh) {
   EXPECT_THAT(counters.Read(0, 1000).value(), Each(2));
 }
 
+TEST_F(DiskFaultTest, AMergeThatMayBeInTheManifestKeepsItsFiles) {
+  PushSeries series(cluster_.servers());
+  disk_.Stall(Call::kWrite, kTableFiles);
+  ASSERT_TRUE(Eventually([&] { return disk_.struck(); }));
+  ASSERT_OK(series.Finish());
+  // A scan waits for write-back, so that the merge is the only one to write to the manifest.
+  const Counters counters(cluster_.servers());
+  RowBatch rows;
+  ASSERT_OK(Must(counters.table.Scan()).Next(rows));
+  disk_.Fail(Call::kSync, EIO, "/MANIFEST");
+  ASSERT_TRUE(Eventually([&] { return absl::StrContains(cluster_.log(0), "compaction has failed"); }));
+  cluster_.Kill(0);
+  disk_.Heal();
+  ASSERT_OK(cluster_.Restart(0));
+  EXPECT_EQ(PushSeries::CountHeld(cluster_.servers()).value(), series.acknowledged());
+}
+
 struct Fault {
   const char* name;
   Call call;

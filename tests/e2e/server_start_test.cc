@@ -1,5 +1,6 @@
 // How ps_server takes its settings, refuses bad ones, and stops.
 #include <csignal>
+#include <fstream>
 #include <numeric>
 
 #include "emberps/worker.h"
@@ -68,6 +69,15 @@ TEST_F(ServerStartTest, RefusesADataDirectoryThatIsNotItsOwn) {
   ExpectRefusal({}, "IDENTITY file is damaged");
   ExpectRefusal({"--data_dir", folder_.path()}, "is not empty");
   ExpectRefusal({"--data_dir", folder_.Write("file", "")}, "cannot create the folder");
+}
+
+TEST_F(ServerStartTest, MarksADirectoryOfFormatVersion1SoThatItsReleaseRefusesIt) {
+  ASSERT_OK(Start(WithDefaults({}))->Stop());
+  const std::string path = folder_.Write("data/IDENTITY", "format_version: 1\nshard: 0\nnum_shards: 1\n");
+  ASSERT_OK(Start(WithDefaults({}))->Stop());
+  std::string first_line;
+  std::getline(std::ifstream(path), first_line);
+  EXPECT_EQ(first_line, "format_version: 2");
 }
 
 TEST_F(ServerStartTest, RefusesBadSettingsByName) {

@@ -16,6 +16,7 @@ function(emberps_fuzzer name)
   target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
 endfunction()
 
+emberps_fuzzer(block emberps_storage)
 emberps_fuzzer(checkpoint emberps_fuzzed_server)
 emberps_fuzzer(import emberps_worker_core)
 emberps_fuzzer(journal emberps_fuzzed_server)

@@ -33,8 +33,9 @@ BackgroundTask::Pause IndexLoan::Adjust() {
   size_t released = 0;
   for (Stripe& stripe : stripes_) {
     const MutexLock lock(stripe.mutex);
-    // A stripe that has all its rows needs no index, and a loan could take that from it.
-    if (stripe.arena.evictions() > 0) released += ReleaseHugePages(stripe.arena.Lend(lent_bytes_));
+    // A stripe that has all its rows needs no index, and a loan could make it lose some.
+    const bool needs_store = stripe.arena.evictions() > 0 || stripe.misses > stripe.arena.rows() / 2;
+    released += ReleaseHugePages(stripe.arena.Lend(needs_store ? lent_bytes_ : 0));
   }
   files_.SetBudget(own_bytes_ + released);
   return Milliseconds(500);

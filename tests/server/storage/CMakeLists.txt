@@ -1,1 +1,1 @@
-emberps_tests(server_storage_tests emberps_storage)
+emberps_tests(server_storage_tests emberps_storage PkgConfig::rocksdb)

@@ -188,6 +188,27 @@ TEST_F(RowCacheTest, PinnedRowsStayWhileReadsEvictAllTheOthers) {
   EXPECT_THAT(Read(keys), testing::Each(3));
 }
 
+TEST_F(RowCacheTest, RowsThatCameBackOutlastTwoCachesOfOneTimeIds) {
+  const std::vector<RowKey> hot = CacheKeys(1, 0, 200);
+  const size_t cached_rows = kCacheBytes / (Slot::BytesFor(hot[0].floats) + 10);
+  uint64_t next = hot.size();
+  const auto train_one_time_ids = [&](size_t count) {
+    for (const uint64_t end = next + count; next < end; next += 20) {
+      Read(CacheKeys(1, next, 20));
+      ASSERT_OK(Change(CacheKeys(1, next, 20), 1));
+      if (next % 400 == 0) ASSERT_OK(RunRound());
+    }
+  };
+  for (int pass = 0; pass < 5; ++pass) {
+    Read(hot);
+    train_one_time_ids(100);
+  }
+  train_one_time_ids(cached_rows * 5 / 2);
+  const uint64_t misses = Described().misses();
+  Read(hot);
+  EXPECT_EQ(Described().misses(), misses);
+}
+
 TEST_F(RowCacheTest, ChangesPassEveryStripeInTheOrderOfTheirTurns) {
   constexpr int kChanges = 8;
   // This is large enough for four stripes.
