@@ -24,7 +24,8 @@ size_t ReleaseHugePages(std::span<char> memory) {
 
 BackgroundTask::Pause IndexLoan::Adjust() {
   const size_t lacking = std::max(files_.wanted_bytes(), own_bytes_) - own_bytes_;
-  const size_t wanted = lacking == 0 ? 0 : std::min(lacking / stripes_.size() + kHugePage, stripe_bytes_ / 4);
+  // Whole huge pages, and one more because the loan does not begin at one.
+  const size_t wanted = lacking == 0 ? 0 : (lacking / stripes_.size() / kHugePage + 2) * kHugePage;
   // Each rise makes the rows move, so the loan does not follow the swings of compaction. It rises in small steps, since
   // the next insertion evicts rows for a whole step.
   if (wanted > lent_bytes_) lent_bytes_ = std::min(lent_bytes_ + stripe_bytes_ / 64, stripe_bytes_ / 4);

@@ -196,7 +196,7 @@ TEST_F(RowCacheTest, RowsThatCameBackOutlastTwoCachesOfOneTimeIds) {
     for (const uint64_t end = next + count; next < end; next += 20) {
       Read(CacheKeys(1, next, 20));
       ASSERT_OK(Change(CacheKeys(1, next, 20), 1));
-      if (next % 400 == 0) ASSERT_OK(RunRound());
+      if (next % 400 == 0) RequireOk(RunRound());
     }
   };
   for (int pass = 0; pass < 5; ++pass) {

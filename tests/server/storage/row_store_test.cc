@@ -61,9 +61,9 @@ class RowStoreTest : public testing::Test {
 
   RowStoreTest() { Reopen(); }
 
-  void Reopen() {
+  void Reopen(uint64_t slice_bytes = kSliceBytes) {
     store_.reset();
-    store_ = Must(RowStore::Open(folder_.path(), kSliceBytes));
+    store_ = Must(RowStore::Open(folder_.path(), slice_bytes));
   }
 
   void Write(const Rows& rows, const std::set<uint32_t>& dropped = {}) {
@@ -253,6 +253,7 @@ TEST_F(RowStoreTest, IndexesBeyondTheirBudgetAreReadFromTheDiskOldestFirst) {
 }
 
 TEST_F(RowStoreTest, CompactionIsLazyUntilTheServerIsIdle) {
+  Reopen(/*slice_bytes=*/1 << 30);
   Write(TableRows(4, 0, 500, 1));
   const uint64_t settled = Described().store_bytes();
   Write(TableRows(4, 0, 200, 2));
