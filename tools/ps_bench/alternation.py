@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 Figures = dict[str, float]
 _TIMEOUT_S = 1800
@@ -40,6 +42,19 @@ class Contestant:
         assert self._process.stdin
         print(flags, file=self._process.stdin, flush=True)
         return json.loads(self._read())
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Stops it and its server, whose background work would otherwise be done in another's turn."""
+        tasks = Path(f"/proc/{self._process.pid}/task")
+        children = [int(pid) for listed in tasks.glob("*/children") for pid in listed.read_text().split()]
+        for pid in (self._process.pid, *children):
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for pid in (*children, self._process.pid):
+                os.kill(pid, signal.SIGCONT)
 
     def close(self) -> None:
         self._process.communicate(timeout=_TIMEOUT_S)

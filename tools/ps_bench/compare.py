@@ -1,6 +1,6 @@
 """Measures Ember beside its baselines, and rewrites the tables and the plot of docs/performance.md.
 
-All of it takes about half an hour, 21 GB of memory and 40 GB of temporary disk, on an otherwise idle machine.
+All of it takes about an hour and a half, 21 GB of memory and 70 GB of temporary disk, on an otherwise idle machine.
 """
 
 import argparse
@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from alternation import Result
-from comparisons import COMPARISONS, ROOT
+from comparisons import COMPARISONS
 from matplotlib import figure, rc_context
+from programs import ROOT
 
 PAGE = ROOT / "docs/performance.md"
 

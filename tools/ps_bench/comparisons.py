@@ -4,23 +4,11 @@ import contextlib
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
-from alternation import Figures, Result, alternate, median, ratios, run_once, started
-
-ROOT = Path(__file__).resolve().parents[2]
-BIN = ROOT / "build/bin"
-PEERS = ROOT / "tools/ps_peers"
-OURS = (BIN / "ps_bench", "--json")
-STEP = (*OURS, "step", "--seconds", 1)
-FLOOR = (BIN / "ps_peers", "floor", "--seconds", 1)
-# Key, header, and 16 weights with their accumulators.
-STORED_ROW_BYTES = 12 + 12 + 128
-
-
-def rate(rounds: Sequence[Figures], key: str = "step_rows_per_s") -> str:
-    return f"{median(rounds, key) / 1e6:.2f} M/s"
+from alternation import Result, alternate, median, ratios, run_once, started
+from beyond_memory import disk, disk_shapes, growth, largest
+from programs import BIN, FLOOR, OURS, PEERS, ROOT, STEP, disk_use, memory, rate
 
 
 def step() -> Iterator[Result]:
@@ -80,18 +68,6 @@ def large() -> Iterator[Result]:
     yield memory(ours[-1])
 
 
-def memory(figures: Figures) -> Result:
-    work = f"Peak memory with `--cache_mb {figures['cache_mb']:.0f}`"
-    return Result(work, f"{figures['server_peak_rss_mb']:,.0f} MB", target=f"{figures['cache_mb'] + 400:,.0f}")
-
-
-def disk_use(figures: Figures) -> Result:
-    used = figures["disk_bytes_per_row"]
-    return Result(
-        "Disk once settled", f"{used:.0f} bytes per row", "a row's bytes", (used / STORED_ROW_BYTES,), "1.5 at most"
-    )
-
-
 def sustained() -> Iterator[Result]:
     with started(*FLOOR, "--seconds", 3) as baseline, started(*STEP, "--seconds", 120, "--settle") as contestant:
         before, ours, after = baseline.measure(), contestant.measure(), baseline.measure()
@@ -100,35 +76,7 @@ def sustained() -> Iterator[Result]:
     )
     yield Result("The slowest step", f"{ours['slowest_step_ms']:.0f} ms", target="250")
     yield memory(ours)
-    yield disk_use(ours)
-
-
-def disk() -> Iterator[Result]:
-    # The warm-up fills the cache and runs through the first compactions.
-    flags = ("--rows", 50_000_000, "--zipf", 1.05, "--cache_mb", 800, "--seconds", 12, "--warmup_seconds", 130)
-    with (
-        started(*STEP, *flags) as contestant,
-        started(BIN / "ps_peers", "rocksdb", *flags) as peer,
-        started(*FLOOR) as baseline,
-    ):
-        direct, floor, ours = alternate(3, peer, baseline, contestant)
-        later_floor, dropped = alternate(2, baseline, (contestant, "--drop_page_cache --seconds 5"))
-    yield Result(
-        f"Ember, with {median(ours, 'miss_share'):.0%} of row accesses missing",
-        rate(ours),
-        "the floor",
-        ratios(ours, floor),
-        "0.15",
-    )
-    yield Result("RocksDB used directly", rate(direct), "the floor", ratios(direct, floor))
-    yield Result("Ember", "", "RocksDB used directly", ratios(ours, direct), "3")
-    yield Result(
-        "Ember, with the page cache dropped ten times a second",
-        rate(dropped),
-        "the floor",
-        ratios(dropped, later_floor),
-    )
-    yield memory(dropped[-1])
+    yield from disk_use([ours])
 
 
 def lookups() -> Iterator[Result]:
@@ -236,5 +184,9 @@ def expiry() -> Iterator[Result]:
 
 COMPARISONS: dict[str, Callable[[], Iterator[Result]]] = {
     each.__name__: each
-    for each in (step, variants, shapes, sustained, large, disk, lookups, paddle, checkpoints, serving, expiry)
+    for each in (
+        *(step, variants, shapes, sustained, large),
+        *(disk, disk_shapes, largest, growth),
+        *(lookups, paddle, checkpoints, serving, expiry),
+    )
 }

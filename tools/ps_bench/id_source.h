@@ -12,8 +12,11 @@ namespace emberps {
 // Draws the ids of a table's rows: uniformly, or with Zipf's law if its exponent is above 1.
 class IdSource {
  public:
-  IdSource(uint64_t rows, double zipf, uint64_t seed) : random_(seed), uniform_(0, rows - 1) {
-    if (zipf > 1) zipf_.emplace(rows - 1, zipf);
+  IdSource(uint64_t rows, double zipf, uint64_t seed) : random_(seed), uniform_(0, rows - 1) { SetZipf(zipf); }
+
+  void SetZipf(double zipf) {
+    zipf_.reset();
+    if (zipf > 1) zipf_.emplace(uniform_.max(), zipf);
   }
 
   // A bijection, so that the ids are distinct and look random.

@@ -29,7 +29,7 @@ ABSL_FLAG(std::string, value_type, "fp32", "Of the stored weights: fp32, fp16 or
 ABSL_FLAG(double, warmup_seconds, 0, "Take standard steps for so long before measuring.");
 ABSL_FLAG(int, rounds, 0,
           "step, lookup and pooling: print \"ready\", then measure this often, once for each line of input, which may "
-          "set --batch and --seconds anew.");
+          "set --batch, --seconds and --zipf anew.");
 ABSL_FLAG(bool, json, false, "Print one JSON object.");
 
 namespace emberps {
@@ -174,9 +174,10 @@ absl::Status Run(int argc, char** argv) {
   std::string line;
   for (int round = 0; round < rounds && std::getline(std::cin, line); ++round) {
     const std::vector<std::string> flags = absl::StrSplit(line, ' ', absl::SkipEmpty());
-    ParseCommandLine("ps_bench", flags, {.flags = {"batch", "seconds", "drop_page_cache", "lookup_batch"}});
+    ParseCommandLine("ps_bench", flags,
+                     {.flags = {"batch", "seconds", "zipf", "drop_page_cache", "settle", "lookup_batch"}});
     EMBER_ASSIGN_OR_RETURN(workload, WorkloadOfFlags(words.front(), benchmark));
-    testbed->SetRound(workload.batch, workload.seconds);
+    testbed->SetRound(workload.batch, workload.seconds, workload.zipf);
     EMBER_RETURN_IF_ERROR(Show(benchmark.run(*testbed)));
   }
   return absl::OkStatus();

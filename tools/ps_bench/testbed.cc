@@ -94,6 +94,13 @@ Testbed::~Testbed() {
   if (!folder_.empty()) std::filesystem::remove_all(folder_, ignored);
 }
 
+void Testbed::SetRound(size_t batch, double seconds, double zipf) {
+  workload_.batch = batch;
+  workload_.seconds = seconds;
+  workload_.zipf = zipf;
+  for (Client& client : clients_) client.ids.SetZipf(zipf);
+}
+
 absl::Status Testbed::StartServer(const std::string& listen, uint64_t cache_mb) {
   EMBER_ASSIGN_OR_RETURN(
       server_,

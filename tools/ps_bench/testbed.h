@@ -58,10 +58,7 @@ class Testbed {
 
   const Workload& workload() const { return workload_; }
   // What may differ from round to round.
-  void SetRound(size_t batch, double seconds) {
-    workload_.batch = batch;
-    workload_.seconds = seconds;
-  }
+  void SetRound(size_t batch, double seconds, double zipf);
   std::vector<Client>& clients() { return clients_; }
   const std::string& servers() const { return servers_; }
 
