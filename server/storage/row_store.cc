@@ -4,7 +4,6 @@
 #include <rocksdb/compaction_filter.h>
 #include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
-#include <rocksdb/filter_policy.h>
 #include <rocksdb/sst_file_writer.h>
 #include <rocksdb/table.h>
 
@@ -17,7 +16,7 @@
 #include "emberps_v1/status.pb.h"
 #include "server/storage/file.h"
 #include "server/storage/store/data_block.h"
-#include "server/storage/store/store_env.h"
+#include "server/storage/store/fallback_filters.h"
 
 namespace emberps::server {
 namespace {
@@ -43,13 +42,13 @@ class TombstoneFilter final : public rocksdb::CompactionFilter {
 };
 
 rocksdb::ColumnFamilyOptions RowOptions(const rocksdb::CompactionFilter* filter, IndexFolder& indexes,
-                                        std::shared_ptr<rocksdb::Cache> block_cache) {
+                                        std::shared_ptr<rocksdb::Cache> block_cache,
+                                        std::shared_ptr<FallbackFilters> filters) {
   rocksdb::BlockBasedTableOptions table;
   PinBlockFormat(table);
   // Rows are read one at a time from all over the table, and a read costs its whole block.
   table.block_size = 2048;
-  // With no bits per key, RocksDB writes no filters of its own, but still uses those in files of format version 1.
-  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(0));
+  table.filter_policy = std::move(filters);
   // RocksDB's indexes and filters are cut into pieces that live in the block cache, so that they cannot outgrow it.
   table.block_cache = std::move(block_cache);
   table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
@@ -78,12 +77,13 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
   EMBER_ASSIGN_OR_RETURN(store->indexes_, IndexFolder::Open(path / "indexes"));
   // LiveFiles sets its size. Nearly all of it is kept for indexes and filters, which every read needs.
   store->block_cache_ = rocksdb::NewLRUCache(0, /*num_shard_bits=*/4, /*strict_capacity_limit=*/false, 0.95);
+  store->filters_ = std::make_shared<FallbackFilters>();
 
   rocksdb::DBOptions options;
   options.create_if_missing = true;
   options.create_missing_column_families = true;
   options.max_open_files = 4096;
-  store->env_ = InstallStoreEnv(options);
+  store->env_.emplace(options);
   options.max_manifest_file_size = uint64_t{16} << 20;
   options.stats_dump_period_sec = 0;
   options.allow_fallocate = false;
@@ -91,7 +91,7 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
   options.bytes_per_sync = uint64_t{4} << 20;
   options.compaction_readahead_size = size_t{256} << 10;
   const rocksdb::ColumnFamilyOptions row_options =
-      RowOptions(store->tombstone_filter_.get(), *store->indexes_, store->block_cache_);
+      RowOptions(store->tombstone_filter_.get(), *store->indexes_, store->block_cache_, store->filters_);
   // The metadata's column family is named "notes" on disk.
   std::vector<rocksdb::ColumnFamilyHandle*> families;
   rocksdb::DB* db = nullptr;
@@ -100,8 +100,9 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
   store->db_.reset(db);
   store->rows_.reset(families[0]);
   store->metadata_.reset(families[1]);
-  store->files_.emplace(*db, *store->rows_, *store->block_cache_, *store->indexes_, slice_bytes, kIndexBytes);
-  store->compactor_.emplace(*db, *store->rows_, *store->indexes_, *store->files_);
+  store->files_.emplace(*db, *store->rows_, *store->block_cache_, *store->filters_, *store->indexes_, slice_bytes,
+                        kIndexBytes);
+  store->compactor_.emplace(*store->env_, *db, *store->rows_, *store->indexes_, *store->files_);
   return store;
 }
 
@@ -152,13 +153,16 @@ absl::StatusOr<std::optional<uint64_t>> RowStore::ReadPage(
     const RowKey& first, size_t bytes, absl::FunctionRef<void(uint64_t, absl::string_view)> visit) const {
   std::optional<uint64_t> next;
   size_t visited = 0;
-  const absl::Status status = Snapshot(*this).Scan(first, UINT64_MAX, [&](uint64_t hash, absl::string_view row) {
-    if (visited >= bytes) next = hash;
-    if (next) return absl::CancelledError();
-    visited += sizeof hash + row.size();
-    visit(hash, row);
-    return absl::OkStatus();
-  });
+  // Most runs have little of one page.
+  constexpr size_t kReadaheadBytes = size_t{32} << 10;
+  const absl::Status status =
+      Snapshot(*this, kReadaheadBytes).Scan(first, UINT64_MAX, [&](uint64_t hash, absl::string_view row) {
+        if (visited >= bytes) next = hash;
+        if (next) return absl::CancelledError();
+        visited += sizeof hash + row.size();
+        visit(hash, row);
+        return absl::OkStatus();
+      });
   if (!next) EMBER_RETURN_IF_ERROR(status);
   return next;
 }
@@ -182,10 +186,10 @@ void RowStore::Describe(v1::ServerStatus& status) const {
   store.set_written_bytes(files_->written_bytes());
 }
 
-RowStore::Snapshot::Snapshot(const RowStore& store) {
+RowStore::Snapshot::Snapshot(const RowStore& store, size_t readahead_bytes) {
   rocksdb::ReadOptions options;
   options.fill_cache = false;
-  options.readahead_size = size_t{256} << 10;
+  options.readahead_size = readahead_bytes;
   iterator_.reset(store.db_->NewIterator(options, store.rows_.get()));
 }
 
@@ -225,10 +229,12 @@ absl::Status RowStore::Batch::FinishFile() {
   return writer ? FromRocksDb(writer->Finish()) : absl::OkStatus();
 }
 
-absl::Status RowStore::Batch::PrepareFor(StoreKey key) {
+absl::Status RowStore::Batch::PrepareFor(StoreKey key, bool deletion) {
   // A file that ends with its table overlaps fewer others, so there are fewer runs.
   const uint64_t limit = std::exchange(last_table_, TableOf(key)) == TableOf(key) ? kFileBytes : kFileBytes / 16;
-  if (writer_ && key < slice_end_ && writer_->FileSize() < limit) return absl::OkStatus();
+  // Rows in a file with a deletion could not be read directly.
+  const bool same_kind = std::exchange(last_was_deletion_, deletion) == deletion;
+  if (writer_ && same_kind && key < slice_end_ && writer_->FileSize() < limit) return absl::OkStatus();
   slice_end_ = slices_.EndOf(key);
   return StartFile(store_.rows_.get());
 }
@@ -237,7 +243,7 @@ absl::Status RowStore::Batch::PrepareFor(StoreKey key) {
 absl::Status RowStore::Batch::WriteDeletionsBelow(StoreKey key) {
   while (!tables_to_delete_.empty() && KeyOf(*tables_to_delete_.begin(), 0) < key) {
     const uint32_t table = deleted_tables_.emplace_back(tables_to_delete_.extract(tables_to_delete_.begin()).value());
-    EMBER_RETURN_IF_ERROR(PrepareFor(KeyOf(table, 0)));
+    EMBER_RETURN_IF_ERROR(PrepareFor(KeyOf(table, 0), /*deletion=*/true));
     EMBER_RETURN_IF_ERROR(FromRocksDb(
         writer_->DeleteRange(EncodedKey(KeyOf(table, 0)).bytes(), EncodedKey(KeyOf(table + 1, 0)).bytes())));
   }
@@ -246,7 +252,7 @@ absl::Status RowStore::Batch::WriteDeletionsBelow(StoreKey key) {
 
 absl::Status RowStore::Batch::Put(const RowKey& key, absl::string_view row) {
   EMBER_RETURN_IF_ERROR(WriteDeletionsBelow(KeyOf(key)));
-  EMBER_RETURN_IF_ERROR(PrepareFor(KeyOf(key)));
+  EMBER_RETURN_IF_ERROR(PrepareFor(KeyOf(key), /*deletion=*/false));
   ++rows_;
   return FromRocksDb(writer_->Put(EncodedKey(KeyOf(key)).bytes(), {row.data(), row.size()}));
 }
@@ -266,7 +272,8 @@ absl::Status RowStore::Batch::Commit(const Metadata& metadata) {
   }
   if (families.empty()) return absl::OkStatus();
   EMBER_RETURN_IF_ERROR(FinishFile());
-  EMBER_RETURN_IF_ERROR(FromRocksDb(store_.db_->IngestExternalFiles(families)));
+  EMBER_RETURN_IF_ERROR(
+      FromRocksDb(store_.env_->ChangeFiles(*store_.db_, [&] { return store_.db_->IngestExternalFiles(families); })));
 
   for (const uint32_t table : deleted_tables_) {
     const EncodedKey first(KeyOf(table, 0));

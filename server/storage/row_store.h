@@ -23,7 +23,6 @@ class Cache;
 class ColumnFamilyHandle;
 class CompactionFilter;
 class DB;
-class Env;
 class Iterator;
 class SstFileWriter;
 }  // namespace rocksdb
@@ -63,7 +62,7 @@ class RowStore {
    private:
     absl::Status WriteDeletionsBelow(StoreKey key);
     // Starts a new file of rows if `key` does not belong in the present one.
-    absl::Status PrepareFor(StoreKey key);
+    absl::Status PrepareFor(StoreKey key, bool deletion);
     absl::Status StartFile(rocksdb::ColumnFamilyHandle* family);
     absl::Status FinishFile();
 
@@ -73,6 +72,7 @@ class RowStore {
     std::unique_ptr<rocksdb::SstFileWriter> writer_;
     StoreKey slice_end_ = 0;
     uint32_t last_table_ = 0;
+    bool last_was_deletion_ = false;
     uint64_t rows_ = 0;
     std::vector<std::string> files_;
     std::set<uint32_t> tables_to_delete_;
@@ -82,7 +82,8 @@ class RowStore {
   // The rows as they were when it was made. It keeps their files on the disk, and must not outlive the store.
   class Snapshot {
    public:
-    explicit Snapshot(const RowStore& store);
+    // A scan reads `readahead_bytes` at a time from each run.
+    explicit Snapshot(const RowStore& store, size_t readahead_bytes = size_t{256} << 10);
     ~Snapshot();
 
     // Visits the rows and tombstones of `first`'s table from its hash to `last_hash`, in order.
@@ -134,7 +135,8 @@ class RowStore {
   // Each uses only those above it.
   std::unique_ptr<IndexFolder> indexes_;
   std::shared_ptr<rocksdb::Cache> block_cache_;
-  std::shared_ptr<rocksdb::Env> env_;
+  std::shared_ptr<FallbackFilters> filters_;
+  std::optional<StoreEnv> env_;
   std::unique_ptr<rocksdb::DB> db_;
   std::unique_ptr<rocksdb::ColumnFamilyHandle> rows_;
   std::unique_ptr<rocksdb::ColumnFamilyHandle> metadata_;

@@ -24,6 +24,7 @@ absl::Status StoreBuilder::Commit(const RowStore::Metadata& metadata) {
 }
 
 absl::Status StoreBuilder::Seal(const v1::RecoveryPoint& point) {
+  batch_.reset();
   return WriteBack::Seed(*std::exchange(store_, nullptr), counts_, highest_sequence_, point);
 }
 

@@ -27,8 +27,8 @@ Input SeedOf(uint32_t floats, uint64_t hash_step) {
   const std::shared_ptr<server::TableFile> file = store->files().layout()->runs[0][0].file;
   const StoreKey first = server::KeyOf(1, 0);
   server::FileIndex::Search search(*file->index);
-  const server::BlockPlace place = Required(search.Finish(*search.Begin(first), first)).value();
-  const std::string block = ReadBytes(file->blocks->path()).substr(0, place.bytes);
+  const server::BlockHandle handle = Required(search.Finish(*search.Begin(first), first)).value();
+  const std::string block = ReadBytes(file->blocks->path()).substr(0, handle.bytes);
   return {{kKey, std::string(EncodedKey(first).bytes())},
           {kKey, std::string(EncodedKey(first + StoreKey{3} * hash_step).bytes())},
           {kBody, block.substr(0, block.size() - server::kBlockTrailerBytes)},

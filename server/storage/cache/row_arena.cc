@@ -81,9 +81,11 @@ bool RowArena::HasRoom(size_t bytes) {
 }
 
 std::span<char> RowArena::Lend(size_t bytes) {
-  lent_bytes_ = bytes;
+  // Changes may pin half of the memory, and reads an eighth.
+  const size_t spare = std::max(row_capacity() + lent_bytes_, memory_.size() / 8 * 5) - memory_.size() / 8 * 5;
+  lent_bytes_ = std::min(bytes, spare);
   const size_t begin = std::max(top_, row_capacity());
-  return memory_.subspan(begin, row_capacity() + bytes - begin);
+  return memory_.subspan(begin, row_capacity() + lent_bytes_ - begin);
 }
 
 bool RowArena::MakeRoom(size_t bytes) {

@@ -119,7 +119,7 @@ class RowArena {
   // What the index and the loan leave for rows.
   size_t row_capacity() const { return memory_.size() - index_.capacity() * sizeof(RowIndex::Entry) - lent_bytes_; }
 
-  // Keeps rows out of `bytes` below the index, which are at most a quarter of the memory. Returns the part of those
+  // Keeps rows out of `bytes` below the index, or of as many as it can spare. Returns the part of those
   // that they have left so far. They leave the rest as others are inserted, within a lap of the hand.
   std::span<char> Lend(size_t bytes);
 

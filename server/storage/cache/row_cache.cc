@@ -44,11 +44,11 @@ RowCache::RowCache(std::span<char> memory, Shard shard, RowStore& store, std::fu
   for (size_t i = 0; i < count; ++i) stripes_.emplace_back(memory.subspan(i * stripe_bytes_, stripe_bytes_));
   reserved_bytes_.resize(count);
   next_turns_.resize(count);
-  loan_.emplace(stripes_, stripe_bytes_, store.files(), RowStore::kIndexBytes);
+  index_budget_.emplace(stripes_, stripe_bytes_, store.files(), RowStore::kIndexBytes);
 }
 
 RowCache::~RowCache() {
-  loan_.reset();
+  index_budget_.reset();
   munmap(memory_.data(), memory_.size());
 }
 

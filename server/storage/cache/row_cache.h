@@ -11,7 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/shard.h"
-#include "server/storage/cache/index_loan.h"
+#include "server/storage/cache/index_budget.h"
 #include "server/storage/cache/stripe.h"
 #include "server/storage/row_store.h"
 
@@ -89,7 +89,7 @@ class RowCache {
   const std::function<void()> request_write_back_;
   size_t stripe_bytes_;
   std::deque<Stripe> stripes_;
-  std::optional<IndexLoan> loan_;
+  std::optional<IndexBudget> index_budget_;
 
   // Changes reserve their rows' bytes in every stripe at once, so that they cannot starve each other half-pinned.
   Mutex reservation_mutex_;

@@ -10,12 +10,11 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/storage/store/store_env.h"
 
 namespace emberps::server {
 namespace {
 
-constexpr Milliseconds kLookPeriod(1000);
+constexpr Milliseconds kPollPeriod(1000);
 constexpr Milliseconds kShortestBackOff(100);
 constexpr Milliseconds kLongestBackOff(30'000);
 
@@ -57,11 +56,15 @@ std::shared_ptr<rocksdb::SstPartitionerFactory> Compactor::NewPartitioners() {
   return std::make_shared<SlicePartitioners>();
 }
 
-Compactor::Compactor(rocksdb::DB& db, rocksdb::ColumnFamilyHandle& rows, IndexFolder& indexes, LiveFiles& files)
-    : db_(db), rows_(rows), indexes_(indexes), files_(files) {
-  // With two, short merges need not wait for a long one.
-  const unsigned threads = std::clamp(std::thread::hardware_concurrency() / 2, 2U, 3U);
-  for (unsigned i = 0; i < threads; ++i) tasks_.emplace_back(kLookPeriod, [this] { return MergeOnce(); });
+Compactor::Compactor(StoreEnv& env, rocksdb::DB& db, rocksdb::ColumnFamilyHandle& rows, IndexFolder& indexes,
+                     LiveFiles& files)
+    : env_(env),
+      db_(db),
+      rows_(rows),
+      indexes_(indexes),
+      files_(files),
+      threads_(std::clamp(std::thread::hardware_concurrency() / 2, 3U, 4U)) {
+  for (size_t i = 0; i < threads_; ++i) tasks_.emplace_back(kPollPeriod, [this] { return MergeOnce(); });
 }
 
 Compactor::~Compactor() {
@@ -91,14 +94,6 @@ void Compactor::AwaitProgress(Deadline deadline) {
   }
 }
 
-bool Compactor::ShouldTidy(const Layout& layout) const {
-  if (idle_) return true;
-  uint64_t bytes = 0;
-  for (const FileShape& file : layout.Shapes()) bytes += file.bytes;
-  std::error_code unknown;  // Then the space reads as endless.
-  return std::filesystem::space(db_.GetName(), unknown).available < bytes / 2;
-}
-
 std::set<StoreKey> Compactor::TakeRequests(const Merge& merge) {
   if (!merge.whole) return {};
   std::set<StoreKey> taken(requested_.lower_bound(merge.begin), requested_.lower_bound(merge.end));
@@ -110,7 +105,8 @@ std::set<StoreKey> Compactor::TakeRequests(const Merge& merge) {
 }
 
 BackgroundTask::Pause Compactor::MergeOnce() {
-  MergeWishes wishes{.tidy = ShouldTidy(*files_.layout())};
+  std::error_code unknown;  // Then the space reads as endless.
+  const uint64_t free_disk_bytes = std::filesystem::space(db_.GetName(), unknown).available;
   MutexLock lock(mutex_);
   if (Clock::now() < next_attempt_) return kShortestBackOff;
   std::vector<FileShape> shapes;
@@ -121,10 +117,18 @@ BackgroundTask::Pause Compactor::MergeOnce() {
     shapes = layout->Shapes();
     slices = layout->slices;
   }
-  for (FileShape& file : shapes) file.busy = busy_.contains(file.number);
-  wishes.requested.assign(requested_.begin(), requested_.end());
-  const std::optional<Merge> merge = PickMerge(shapes, slices, wishes);
-  if (!merge) return kLookPeriod;
+  uint64_t store_bytes = 0;
+  for (FileShape& file : shapes) {
+    file.busy = busy_.contains(file.number);
+    store_bytes += file.bytes;
+  }
+  const MergeConditions conditions{.tidy = idle_ || free_disk_bytes < store_bytes / 4,
+                                   .short_only = long_merges_ + 1 == threads_,
+                                   .free_disk_bytes = free_disk_bytes,
+                                   .requested = {requested_.begin(), requested_.end()}};
+  const std::optional<Merge> merge = PickMerge(shapes, slices, conditions);
+  if (!merge) return kPollPeriod;
+  long_merges_ += static_cast<size_t>(merge->is_long);
   busy_.insert(merge->inputs.begin(), merge->inputs.end());
   std::set<StoreKey> requests = TakeRequests(*merge);
 
@@ -133,6 +137,7 @@ BackgroundTask::Pause Compactor::MergeOnce() {
   lock.Lock();
 
   for (const uint64_t number : merge->inputs) busy_.erase(number);
+  long_merges_ -= static_cast<size_t>(merge->is_long);
   merged_.NotifyAll();
   if (status.ok()) {
     back_off_ = {};
@@ -159,9 +164,9 @@ absl::Status Compactor::Run(const Merge& merge, const Slices& slices) {
   const IndexFolder::Writing writing(indexes_);
   const uint64_t failures = indexes_.failures();
   slices_of_merge = &slices;
-  const rocksdb::Status status = db_.CompactFiles(options, &rows_, names, merge.output_level);
+  const rocksdb::Status status =
+      env_.ChangeFiles(db_, [&] { return db_.CompactFiles(options, &rows_, names, merge.output_level); });
   slices_of_merge = nullptr;
-  if (status.ok()) NoteMerged(db_);
   files_.Refresh();
   // An input is gone if another merge needed it too, or if its table was deleted.
   if (status.IsAborted() || status.IsInvalidArgument() || status.IsShutdownInProgress()) {

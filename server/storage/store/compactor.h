@@ -11,6 +11,7 @@
 #include "common/background_task.h"
 #include "common/mutex.h"
 #include "server/storage/store/live_files.h"
+#include "server/storage/store/store_env.h"
 
 namespace rocksdb {
 class SstPartitionerFactory;
@@ -25,7 +26,7 @@ class Compactor {
   // Makes the files that a Compactor's merges write end where slices do.
   static std::shared_ptr<rocksdb::SstPartitionerFactory> NewPartitioners();
 
-  Compactor(rocksdb::DB& db, rocksdb::ColumnFamilyHandle& rows, IndexFolder& indexes, LiveFiles& files);
+  Compactor(StoreEnv& env, rocksdb::DB& db, rocksdb::ColumnFamilyHandle& rows, IndexFolder& indexes, LiveFiles& files);
   // Abandons the merges that are running, and ends all of RocksDB's background work.
   ~Compactor();
 
@@ -44,10 +45,10 @@ class Compactor {
   BackgroundTask::Pause MergeOnce();
   // Removes and returns the requests that a whole merge meets, and leaves those for the rest of their tables.
   std::set<StoreKey> TakeRequests(const Merge& merge) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool ShouldTidy(const Layout& layout) const;
   // ABORTED if it would need a file of another merge.
   absl::Status Run(const Merge& merge, const Slices& slices);
 
+  StoreEnv& env_;
   rocksdb::DB& db_;
   rocksdb::ColumnFamilyHandle& rows_;
   IndexFolder& indexes_;
@@ -57,12 +58,14 @@ class Compactor {
   Mutex mutex_;
   CondVar merged_;
   absl::flat_hash_set<uint64_t> busy_ ABSL_GUARDED_BY(mutex_);
+  size_t long_merges_ ABSL_GUARDED_BY(mutex_) = 0;
   // Each asks for its table, from that key on.
   std::set<StoreKey> requested_ ABSL_GUARDED_BY(mutex_);
   // Zero unless the last merge failed.
   Milliseconds back_off_ ABSL_GUARDED_BY(mutex_){0};
   Deadline next_attempt_ ABSL_GUARDED_BY(mutex_);
 
+  const size_t threads_;
   std::deque<BackgroundTask> tasks_;
 };
 

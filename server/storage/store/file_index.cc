@@ -22,7 +22,7 @@ std::span<char> WritableBytes(std::vector<T>& values) {
   return {reinterpret_cast<char*>(values.data()), values.size() * sizeof(T)};
 }
 
-BlockPlace BlockOf(const PageEntry& page, const FilterBucket* bytes, uint64_t hash) {
+BlockHandle BlockOf(const PageEntry& page, const FilterBucket* bytes, uint64_t hash) {
   const auto fence = [&](size_t number) {
     Fence copy{};
     std::memcpy(&copy, reinterpret_cast<const char*>(bytes + page.buckets) + number * sizeof copy, sizeof copy);
@@ -113,7 +113,7 @@ const PageEntry* FileIndex::Search::Begin(StoreKey key) {
   return &page;
 }
 
-absl::StatusOr<std::optional<BlockPlace>> FileIndex::Search::Finish(const PageEntry& page, StoreKey key) {
+absl::StatusOr<std::optional<BlockHandle>> FileIndex::Search::Finish(const PageEntry& page, StoreKey key) {
   if (!pages_ && buffered_ != &page) {
     buffered_ = nullptr;
     EMBER_RETURN_IF_ERROR(index_.ReadPages({&page, 1}, buffer_));

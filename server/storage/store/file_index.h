@@ -17,7 +17,7 @@
 namespace emberps::server {
 
 // The one block of a table file that may hold a key.
-struct BlockPlace {
+struct BlockHandle {
   uint32_t offset;
   uint32_t bytes;
   // A key that it does hold, and that is not above the one that was asked for.
@@ -53,7 +53,7 @@ class FileIndex {
     // Returns the page that covers `key` and begins to fetch it. Null if the file does not have the key.
     const PageEntry* Begin(StoreKey key);
     // Nothing if the file does not have the key. An error leaves the index damaged.
-    absl::StatusOr<std::optional<BlockPlace>> Finish(const PageEntry& page, StoreKey key);
+    absl::StatusOr<std::optional<BlockHandle>> Finish(const PageEntry& page, StoreKey key);
 
    private:
     const FileIndex& index_;

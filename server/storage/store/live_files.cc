@@ -3,13 +3,13 @@
 #include <fcntl.h>
 #include <rocksdb/cache.h>
 #include <rocksdb/db.h>
-#include <rocksdb/sst_file_reader.h>
 
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "server/storage/store/fallback_filters.h"
 #include "server/storage/store/store_env.h"
 
 namespace emberps::server {
@@ -27,10 +27,11 @@ std::vector<FileShape> Layout::Shapes() const {
 }
 
 LiveFiles::LiveFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle& rows, rocksdb::Cache& block_cache,
-                     IndexFolder& indexes, uint64_t least_slice_bytes, size_t budget_bytes)
+                     FallbackFilters& filters, IndexFolder& indexes, uint64_t least_slice_bytes, size_t budget_bytes)
     : db_(db),
       rows_(rows),
       block_cache_(block_cache),
+      filters_(filters),
       indexes_(indexes),
       least_slice_bytes_(least_slice_bytes),
       budget_bytes_(budget_bytes) {
@@ -55,22 +56,37 @@ uint64_t LiveFiles::index_file_bytes() const {
   return bytes;
 }
 
-std::shared_ptr<TableFile> LiveFiles::OpenTableFile(const std::string& path) const {
-  auto file = std::make_shared<TableFile>();
-  const auto open = [&]() -> absl::Status {
-    EMBER_ASSIGN_OR_RETURN(file->blocks, File::Open(path, O_RDONLY));
-    file->blocks->ExpectRandomReads();
-    rocksdb::SstFileReader reader(db_.GetOptions(&rows_));
-    EMBER_RETURN_IF_ERROR(FromRocksDb(reader.Open(path)));
-    file->deletes_tables = reader.GetTableProperties()->num_range_deletions > 0;
-    EMBER_ASSIGN_OR_RETURN(file->index, indexes_.OpenIndex(*reader.GetTableProperties()));
-    return absl::OkStatus();
-  };
-  // A merge may have removed the file since it was listed, and the merge's own Refresh follows.
-  if (const absl::Status status = open(); !status.ok() && Exists(path)) {
-    LOG(ERROR) << Quoted(path) << " is read without its index until it is rewritten: " << status.message();
+struct LiveFiles::NewFile {
+  const rocksdb::SstFileMetaData* listed;
+  TableFile* file;
+};
+
+absl::Status LiveFiles::OpenFile(const std::string& path, const rocksdb::TableProperties& properties,
+                                 TableFile& file) const {
+  file.deletes_tables = properties.num_range_deletions > 0;
+  EMBER_ASSIGN_OR_RETURN(std::unique_ptr<FileIndex> index, indexes_.OpenIndex(properties));
+  if (index == nullptr) return absl::OkStatus();
+  EMBER_ASSIGN_OR_RETURN(file.blocks, File::Open(path, O_RDONLY));
+  file.blocks->ExpectRandomReads();
+  file.index = std::move(index);
+  return absl::OkStatus();
+}
+
+void LiveFiles::OpenFiles(std::span<const NewFile> files) {
+  std::vector<rocksdb::Range> ranges;
+  for (const NewFile& each : files) ranges.emplace_back(each.listed->smallestkey, each.listed->smallestkey);
+  rocksdb::TablePropertiesCollection properties;
+  const absl::Status read =
+      FromRocksDb(db_.GetPropertiesOfTablesInRange(&rows_, ranges.data(), ranges.size(), &properties));
+  for (const auto& [listed, file] : files) {
+    const std::string path = listed->db_path + listed->name;
+    const auto found = properties.find(path);
+    const absl::Status status = found == properties.end() ? read : OpenFile(path, *found->second, *file);
+    // A merge may have removed the file since it was listed, and the merge's own Refresh follows.
+    LOG_IF(ERROR, !status.ok() && Exists(path))
+        << Quoted(path) << " is read without its index until it is rewritten: " << status.message();
+    written_bytes_ += listed->size + file->index_bytes();
   }
-  return file;
 }
 
 void LiveFiles::Refresh() {
@@ -82,19 +98,23 @@ void LiveFiles::Refresh() {
   rocksdb::ColumnFamilyMetaData listed;
   db_.GetColumnFamilyMetaData(&rows_, &listed);
   auto next = std::make_shared<Layout>();
+  std::vector<NewFile> added;
   for (const rocksdb::LevelMetaData& level : listed.levels) {
     for (const rocksdb::SstFileMetaData& file : level.files) {
       // The files of level 0 may overlap, and are listed from the newest.
       if (level.level == 0 || &file == level.files.data()) next->runs.emplace_back();
       auto known = before.extract(file.file_number);
-      std::shared_ptr<TableFile> opened = known ? std::move(known.mapped()) : OpenTableFile(file.db_path + file.name);
-      if (!known) written_bytes_ += file.size + opened->index_bytes();
+      std::shared_ptr<TableFile> opened = known ? std::move(known.mapped()) : std::make_shared<TableFile>();
+      if (!known) added.push_back({&file, opened.get()});
       const FileShape shape{file.file_number, level.level, EncodedKey::Decode(file.smallestkey),
                             EncodedKey::Decode(file.largestkey), file.size};
       next->runs.back().push_back({shape, std::move(opened)});
     }
   }
-  next->slices = Slices(next->Shapes(), least_slice_bytes_);
+  OpenFiles(added);
+  const std::vector<FileShape> shapes = next->Shapes();
+  next->slices = Slices(shapes, least_slice_bytes_);
+  filters_.wanted = std::ranges::count(shapes, FileShape::Access::kNoIndex, &FileShape::access) > 0;
 
   const MutexLock lock(mutex_);
   layout_ = std::move(next);
@@ -141,11 +161,8 @@ bool LiveFiles::FitIndexes() {
   for (const std::vector<Layout::Entry>& run : now->runs) {
     for (const auto& [shape, file] : run) {
       if (file->index) used += file->index->directory_bytes();
-      if (file->direct()) {
-        newest_first.push_back(file->index.get());
-      } else {
-        block_cache = std::min(block_cache + shape.bytes / 50, kMostBlockCache);
-      }
+      if (file->direct()) newest_first.push_back(file->index.get());
+      if (!file->direct() || filters_.wanted) block_cache = std::min(block_cache + shape.bytes / 50, kMostBlockCache);
     }
   }
   block_cache_.SetCapacity(block_cache);

@@ -17,9 +17,12 @@ namespace rocksdb {
 class Cache;
 class ColumnFamilyHandle;
 class DB;
+struct TableProperties;
 }  // namespace rocksdb
 
 namespace emberps::server {
+
+class FallbackFilters;
 
 // One of RocksDB's table files, open for direct reads if it can be. It stays readable after RocksDB has deleted it.
 struct TableFile {
@@ -51,9 +54,10 @@ struct Layout {
 // index is missing or damaged is logged, and left to RocksDB's own reads. Thread-safe.
 class LiveFiles {
  public:
-  // RocksDB's `block_cache` counts against the budget, and is given what the files without an index need.
-  LiveFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle& rows, rocksdb::Cache& block_cache, IndexFolder& indexes,
-            uint64_t least_slice_bytes, size_t budget_bytes);
+  // RocksDB's `block_cache` and `filters` are set to what the files without an index need. The cache counts against
+  // the budget.
+  LiveFiles(rocksdb::DB& db, rocksdb::ColumnFamilyHandle& rows, rocksdb::Cache& block_cache, FallbackFilters& filters,
+            IndexFolder& indexes, uint64_t least_slice_bytes, size_t budget_bytes);
 
   // Call it after every change to the files. Until then the layout is the one before, whole.
   void Refresh();
@@ -69,7 +73,10 @@ class LiveFiles {
   uint64_t written_bytes() const { return written_bytes_; }
 
  private:
-  std::shared_ptr<TableFile> OpenTableFile(const std::string& path) const;
+  struct NewFile;
+
+  void OpenFiles(std::span<const NewFile> files);
+  absl::Status OpenFile(const std::string& path, const rocksdb::TableProperties& properties, TableFile& file) const;
   BackgroundTask::Pause Maintain();
   // Returns false if it has more to load.
   bool FitIndexes();
@@ -79,6 +86,7 @@ class LiveFiles {
   rocksdb::DB& db_;
   rocksdb::ColumnFamilyHandle& rows_;
   rocksdb::Cache& block_cache_;
+  FallbackFilters& filters_;
   IndexFolder& indexes_;
   const uint64_t least_slice_bytes_;
   std::atomic<size_t> budget_bytes_;

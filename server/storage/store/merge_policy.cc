@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <memory>
+#include <utility>
 
 namespace emberps::server {
 namespace {
@@ -37,27 +39,16 @@ struct Stack {
       deletes_tables |= file.access == FileShape::Access::kDeletesTables;
     }
     const auto busy = [](const Run& run) { return std::ranges::any_of(run.files, &FileShape::busy); };
-    free = std::ranges::find_if(runs, busy) - runs.begin();
+    available = std::ranges::find_if(runs, busy) - runs.begin();
   }
 
   int LevelBelow(size_t count) const { return count < runs.size() ? runs[count].level : kStoreLevels; }
-
-  // Merges the newest `count` runs, or more if there is no level for the result between them and the rest.
-  std::optional<Merge> MergeNewest(size_t count) const {
-    while (LevelBelow(count) <= 1) ++count;
-    if (count > free) return std::nullopt;
-    Merge merge{{}, LevelBelow(count) - 1, begin, end, count == runs.size()};
-    for (const Run& run : std::span(runs).first(count)) {
-      for (const FileShape* file : run.files) merge.inputs.push_back(file->number);
-    }
-    return merge;
-  }
 
   StoreKey begin;
   StoreKey end;
   std::vector<Run> runs;
   // How many of the newest runs have no busy file.
-  size_t free;
+  size_t available;
   uint64_t bytes = 0;
   size_t file_count = 0;
   bool deletes_tables = false;
@@ -71,62 +62,125 @@ std::vector<Stack> StacksOf(std::span<const FileShape> files, const Slices& slic
   return stacks;
 }
 
-// Takes each older run that is no larger than those taken so far. A row is then rewritten once while the newer runs
-// are up to about 130 rounds of write-back, and twice up to 800.
-size_t RunsWorthMerging(const Stack& stack) {
-  size_t count = 2;
-  for (uint64_t bytes = stack.runs[0].bytes + stack.runs[1].bytes;
-       count < stack.free && stack.runs[count].bytes <= bytes;) {
-    bytes += stack.runs[count++].bytes;
-  }
-  return count;
-}
+// Chooses among the merges that the files call for.
+class MergePicker {
+ public:
+  MergePicker(const Slices& slices, const MergeConditions& conditions) : slices_(slices), conditions_(conditions) {}
 
-// One file at a time, so that a store of the first release needs little spare disk to become a stack.
-std::optional<Merge> RewriteNewestWithoutIndex(const Stack& stack) {
-  for (size_t number = 0; number < stack.runs.size(); ++number) {
-    for (const FileShape* file : stack.runs[number].files) {
-      if (file->access != FileShape::Access::kNoIndex || file->busy) continue;
-      const auto overlaps = [&](const FileShape* other) {
-        return other->first <= file->last && other->last >= file->first;
-      };
-      size_t below = number + 1;
-      while (below < stack.runs.size() && std::ranges::none_of(stack.runs[below].files, overlaps)) ++below;
-      return Merge{{file->number}, std::max(1, stack.LevelBelow(below) - 1), stack.begin, stack.end, false};
+  std::optional<Merge> Pick(std::span<const FileShape> files) {
+    const auto stacked = std::ranges::find_if(files, [](const FileShape& file) { return file.level > 0; });
+    ConsiderLevel0({files.begin(), stacked}, {stacked, files.end()});
+    for (const Stack& stack : StacksOf({stacked, files.end()}, slices_)) Consider(stack);
+    return std::move(best_);
+  }
+
+ private:
+  // Returns whether the conditions allow the merge. Its result is at least as large as its largest run, unless rows
+  // are known to have gone.
+  bool Offer(double urgency, std::span<const Run> runs, Merge merge, bool shrinks = false) {
+    uint64_t bytes = 0;
+    for (const Run& run : runs) {
+      if (!shrinks && run.bytes > conditions_.free_disk_bytes) return false;
+      bytes += run.bytes;
+      for (const FileShape* file : run.files) merge.inputs.push_back(file->number);
+    }
+    merge.is_long = bytes > slices_.file_bytes();
+    if (merge.is_long && conditions_.short_only) return false;
+    if (!best_ || urgency > urgency_) {
+      urgency_ = urgency;
+      best_ = std::move(merge);
+    }
+    return true;
+  }
+
+  bool OfferNewest(double urgency, const Stack& stack, size_t count, bool shrinks = false) {
+    const Merge merge{.output_level = stack.LevelBelow(count) - 1,
+                      .whole = count == stack.runs.size(),
+                      .begin = stack.begin,
+                      .end = stack.end};
+    return Offer(urgency, std::span(stack.runs).first(count), merge, shrinks);
+  }
+
+  // Files come to level 0 only above the few levels of format version 1. A merge of one takes them all, whatever their
+  // slices, so it must stop short of the other levels or it would rewrite the store in one piece.
+  void ConsiderLevel0(std::span<const FileShape> level_0, std::span<const FileShape> stacked) {
+    const int output_level = std::max(1, (stacked.empty() ? kStoreLevels : stacked.front().level) - 1);
+    const auto direct = [](const FileShape& file) { return file.access == FileShape::Access::kDirect; };
+    const bool can_wait = output_level < kWidestGap && !conditions_.tidy && std::ranges::all_of(level_0, direct);
+    if (level_0.size() <= (can_wait ? kMostRuns : 0)) return;
+    const auto below = std::ranges::find_if(stacked, [&](const FileShape& file) { return file.level > output_level; });
+    const Stack stack({level_0.data(), std::to_address(below)}, 0, kEndOfKeys);
+    if (stack.available == stack.runs.size()) Offer(kFirst, stack.runs, {.output_level = output_level});
+  }
+
+  void Consider(const Stack& stack) {
+    const auto without_index = [](const Run& run) {
+      return std::ranges::count(run.files, FileShape::Access::kNoIndex, &FileShape::access) > 0;
+    };
+    const bool indexed = std::ranges::none_of(stack.runs, without_index);
+    const double crowding = static_cast<double>(stack.available) / kMostRuns;
+    if (indexed && stack.available == stack.runs.size() && OfferWhole(stack, crowding)) return;
+    for (size_t count = crowding > 1 ? RunsWorthMerging(stack) : 0; count >= 2; --count) {
+      if (OfferNewest(crowding, stack, count)) return;
+    }
+    if (!indexed) return OfferRewrite(stack);
+    for (size_t count = 1; count <= stack.available; ++count) {
+      if (stack.LevelBelow(count) - stack.runs[count - 1].level > kWidestGap && OfferNewest(kSoon, stack, count))
+        return;
     }
   }
-  return std::nullopt;
-}
 
-struct Proposal {
-  double urgency;
-  std::optional<Merge> merge;
+  bool OfferWhole(const Stack& stack, double crowding) {
+    const auto oldest = static_cast<double>(stack.runs.back().bytes);
+    const double share = (static_cast<double>(stack.bytes) - oldest) / oldest;
+    const bool bloated = share >= (conditions_.tidy ? kTidyShare : kLazyShare);
+    // Files that overlap no other do not add runs.
+    const bool scattered = stack.file_count > 128 + (stack.bytes >> 23);
+    const auto inside = [&](StoreKey key) { return key >= stack.begin && key < stack.end; };
+    const bool shrinks = stack.deletes_tables || std::ranges::any_of(conditions_.requested, inside);
+    const double urgency = std::max({std::min(share / kShareOfBacklog, kFirst), crowding, shrinks ? kSoon : 0});
+    return (bloated || scattered || shrinks) && OfferNewest(urgency, stack, stack.runs.size(), shrinks);
+  }
+
+  // Takes each older run that is no larger than those taken so far. A row is then rewritten once while the newer runs
+  // are up to about 130 rounds of write-back, and twice up to 800.
+  static size_t RunsWorthMerging(const Stack& stack) {
+    size_t count = 2;
+    for (uint64_t bytes = stack.runs[0].bytes + stack.runs[1].bytes;
+         count < stack.available && stack.runs[count].bytes <= bytes;) {
+      bytes += stack.runs[count++].bytes;
+    }
+    return count;
+  }
+
+  // The newest file that lacks an index goes as deep as it can alone. So a store of format version 1 needs little spare
+  // disk to become stacks.
+  void OfferRewrite(const Stack& stack) {
+    for (size_t number = 0; number < stack.runs.size(); ++number) {
+      for (const FileShape* file : stack.runs[number].files) {
+        if (file->access != FileShape::Access::kNoIndex || file->busy) continue;
+        const auto overlaps = [&](const FileShape* other) {
+          return other->first <= file->last && other->last >= file->first;
+        };
+        size_t below = number + 1;
+        while (below < stack.runs.size() && std::ranges::none_of(stack.runs[below].files, overlaps)) ++below;
+        const Run alone{file->level, file->bytes, {file}};
+        Offer(kInTurn, {&alone, 1}, {.output_level = stack.LevelBelow(below) - 1});
+        return;
+      }
+    }
+  }
+
+  // A slice that has just become too crowded or too bloated has an urgency of about 1.
+  static constexpr double kInTurn = 1;
+  static constexpr double kSoon = 1.05;
+  static constexpr double kFirst = 2;
+
+  const Slices& slices_;
+  const MergeConditions& conditions_;
+  std::optional<Merge> best_;
+  double urgency_ = 0;
 };
-
-Proposal Propose(const Stack& stack, const MergeWishes& wishes) {
-  const std::optional<Merge> rewrite = RewriteNewestWithoutIndex(stack);
-  const auto oldest = static_cast<double>(stack.runs.back().bytes);
-  const double share = (static_cast<double>(stack.bytes) - oldest) / oldest;
-  const bool may_merge_whole = !rewrite && stack.free == stack.runs.size();
-  const bool bloated = may_merge_whole && share >= (wishes.tidy ? kTidyShare : kLazyShare);
-  // Files that overlap no other do not add runs.
-  const bool scattered = stack.file_count > 128 + (stack.bytes >> 23);
-  const bool requested =
-      std::ranges::any_of(wishes.requested, [&](StoreKey key) { return key >= stack.begin && key < stack.end; });
-
-  if (stack.free > kMostRuns) {
-    return {static_cast<double>(stack.free) / kMostRuns,
-            stack.MergeNewest(bloated ? stack.runs.size() : RunsWorthMerging(stack))};
-  }
-  if (rewrite) return {1, rewrite};
-  if (may_merge_whole && (bloated || scattered || requested || stack.deletes_tables)) {
-    return {stack.deletes_tables ? 1 : std::min(share / kShareOfBacklog, 2.0), stack.MergeNewest(stack.runs.size())};
-  }
-  for (size_t count = 1; count <= stack.free; ++count) {
-    if (stack.LevelBelow(count) - stack.runs[count - 1].level > kWidestGap) return {0.5, stack.MergeNewest(count)};
-  }
-  return {};
-}
 
 // The largest run stands for the rows, since the others come and go.
 uint64_t LargestLevelBytes(std::span<const FileShape> files) {
@@ -165,12 +219,9 @@ StoreKey Slices::EndOf(StoreKey key) const {
 
 uint64_t Slices::file_bytes() const { return std::min(most_bytes_ / 4, uint64_t{256} << 20); }
 
-std::optional<Merge> PickMerge(std::span<const FileShape> files, const Slices& slices, const MergeWishes& wishes) {
-  Proposal best{-1};
-  for (const Stack& stack : StacksOf(files, slices)) {
-    if (Proposal next = Propose(stack, wishes); next.merge && next.urgency > best.urgency) best = std::move(next);
-  }
-  return best.merge;
+std::optional<Merge> PickMerge(std::span<const FileShape> files, const Slices& slices,
+                               const MergeConditions& conditions) {
+  return MergePicker(slices, conditions).Pick(files);
 }
 
 Backlog BacklogOf(std::span<const FileShape> files, const Slices& slices) {

@@ -9,7 +9,8 @@
 
 // Which files compaction merges, with no I/O. The keys are divided into slices, and new files end where slices do.
 // RocksDB ingests a file into the deepest level above those that it overlaps, so each slice is a stack of sorted runs.
-// A choice here costs only time and space: RocksDB adds whichever files a merge needs to be correct.
+// A choice here cannot lose a row: RocksDB adds the files that a merge needs, which are those that lie under an input
+// down to the output level, and with a file of level 0 every older one there.
 namespace emberps::server {
 
 // Levels serve as places in the stacks, and most are empty.
@@ -32,8 +33,8 @@ struct FileShape {
 class Slices {
  public:
   Slices() = default;
-  // Halves the keys until each part has about a twelfth of the rows at most, or `least_bytes`. So the bounds stay where
-  // they are as a store grows.
+  // Halves the keys until each part has about a twelfth of the rows at most, or `least_bytes`. So the bounds seldom
+  // move as a store grows.
   Slices(std::span<const FileShape> files, uint64_t least_bytes);
 
   // Where the slice that holds `key` ends, and the next begins.
@@ -51,21 +52,27 @@ class Slices {
 struct Merge {
   std::vector<uint64_t> inputs;
   int output_level;
-  // The slice. A whole merge takes every file in it.
-  StoreKey begin;
-  StoreKey end;
-  bool whole;
+  // Its inputs are more than a file's worth.
+  bool is_long;
+  // A whole merge takes every run of the slice from `begin` to `end`.
+  bool whole = false;
+  StoreKey begin = 0;
+  StoreKey end = 0;
 };
 
-struct MergeWishes {
+struct MergeConditions {
   // Disk space matters more than writes now.
   bool tidy = false;
+  // The last free thread takes no long merge, or runs would pile up for as long as that lasts.
+  bool short_only = false;
+  uint64_t free_disk_bytes = UINT64_MAX;
   // The slices that hold these keys are to be merged whole.
   std::vector<StoreKey> requested;
 };
 
 // The most urgent merge that takes no busy file, if any is due.
-std::optional<Merge> PickMerge(std::span<const FileShape> files, const Slices& slices, const MergeWishes& wishes);
+std::optional<Merge> PickMerge(std::span<const FileShape> files, const Slices& slices,
+                               const MergeConditions& conditions);
 
 // How far merges have fallen behind.
 enum class Backlog {

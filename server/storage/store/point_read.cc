@@ -52,7 +52,7 @@ class DirectRead {
   struct Candidate {
     Lookup lookup;
     const File* file;
-    BlockPlace block;
+    BlockHandle block;
 
     bool SameBlock(const Candidate& other) const { return file == other.file && block.offset == other.block.offset; }
   };
@@ -83,7 +83,7 @@ class DirectRead {
     for (Lookup& lookup : lookups) lookup.page = lookup.run <= run ? search.Begin(lookup.key) : nullptr;
     for (Lookup& lookup : lookups) {
       if (lookup.page == nullptr) continue;
-      const absl::StatusOr<std::optional<BlockPlace>> block = search.Finish(*lookup.page, lookup.key);
+      const absl::StatusOr<std::optional<BlockHandle>> block = search.Finish(*lookup.page, lookup.key);
       if (!block.ok()) {
         LOG(ERROR) << "a table file is read without its index until it is rewritten: " << block.status().message();
         return SearchFile(run, file, {&lookup, lookups.data() + lookups.size()});
@@ -105,8 +105,8 @@ class DirectRead {
   // only once a read has had to wait.
   absl::Status ReadBlock(size_t number) {
     for (; waited_ && requested_ < std::min(number + kBlocksInFlight, candidates_.size()); ++requested_) {
-      const BlockPlace& place = candidates_[requested_].block;
-      if (NeedsRead(requested_)) candidates_[requested_].file->Prefetch(place.offset, place.bytes);
+      const BlockHandle& handle = candidates_[requested_].block;
+      if (NeedsRead(requested_)) candidates_[requested_].file->Prefetch(handle.offset, handle.bytes);
     }
     requested_ = std::max(requested_, number + 1);
     const auto& [lookup, file, block] = candidates_[number];

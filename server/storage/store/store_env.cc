@@ -45,11 +45,32 @@ class OverlappedFile final : public rocksdb::FSRandomAccessFileOwnerWrapper {
   }
 };
 
-// A write to the manifest that failed may have reached the disk all the same, so the table files that it names must
-// stay until a new manifest is in place. A failed ingestion would delete them.
-class StoreFiles final : public rocksdb::FileSystemWrapper {
+// Clears I/O errors, because RocksDB 7.8 cannot ingest again once one has stopped it, even after DB::Resume. That is
+// safe with no memtable and no write-ahead log: a failed compaction is tried again, and the next change begins a new
+// manifest if the old one failed.
+class ErrorListener final : public rocksdb::EventListener {
  public:
-  StoreFiles() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
+  explicit ErrorListener(std::atomic<uint64_t>& manifest_failures) : manifest_failures_(manifest_failures) {}
+
+  void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
+    if (!error->IsIOError()) return;
+    // RocksDB gives one reason for every failure of a merge that it was asked for, and only the text names the file.
+    const bool of_table_file = error->ToString().find(".sst: ") != std::string::npos;
+    if (reason == rocksdb::BackgroundErrorReason::kManifestWrite || !of_table_file) ++manifest_failures_;
+    *error = rocksdb::Status::OK();
+  }
+
+ private:
+  std::atomic<uint64_t>& manifest_failures_;
+};
+
+}  // namespace
+
+// A write to the manifest that failed may have reached the disk all the same, so the table files that it names must
+// stay until a new manifest is in place. A failed ingestion or merge would delete them.
+class StoreEnv::Files final : public rocksdb::FileSystemWrapper {
+ public:
+  Files() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
 
   const char* Name() const override { return "emberps.StoreFiles"; }
   rocksdb::IOStatus NewRandomAccessFile(const std::string& path, const rocksdb::FileOptions& options,
@@ -61,58 +82,33 @@ class StoreFiles final : public rocksdb::FileSystemWrapper {
   }
   rocksdb::IOStatus DeleteFile(const std::string& path, const rocksdb::IOOptions& options,
                                rocksdb::IODebugContext* context) override {
-    if (manifest_in_doubt && path.ends_with(".sst")) return rocksdb::IOStatus::OK();
+    if (outlived_failures != manifest_failures && path.ends_with(".sst")) return rocksdb::IOStatus::OK();
     return target()->DeleteFile(path, options, context);
   }
 
-  std::atomic<bool> manifest_in_doubt = false;
+  std::atomic<uint64_t> manifest_failures = 0;
+  // How many of them came before the manifest that is now in place.
+  std::atomic<uint64_t> outlived_failures = 0;
 };
 
-// Clears I/O errors, because RocksDB 7.8 cannot ingest again once one has stopped it, even after DB::Resume. That is
-// safe with no memtable and no write-ahead log: a failed compaction is tried again, and the next change begins a new
-// manifest if the old one failed.
-class ErrorListener final : public rocksdb::EventListener {
- public:
-  explicit ErrorListener(std::shared_ptr<StoreFiles> files) : files_(std::move(files)) {}
-
-  void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
-    if (!error->IsIOError()) return;
-    // RocksDB gives one reason for every failure of a merge that it was asked for, and only the text names the file.
-    const bool of_table_file = error->ToString().find(".sst: ") != std::string::npos;
-    if (reason == rocksdb::BackgroundErrorReason::kManifestWrite || !of_table_file) files_->manifest_in_doubt = true;
-    *error = rocksdb::Status::OK();
-  }
-  void OnExternalFileIngested(rocksdb::DB* db, const rocksdb::ExternalFileIngestionInfo& /*info*/) override {
-    ManifestWritten(*db);
-  }
-  void OnCompactionCompleted(rocksdb::DB* db, const rocksdb::CompactionJobInfo& info) override {
-    if (info.status.ok()) ManifestWritten(*db);
-  }
-
- private:
-  // RocksDB stopped deleting obsolete files at the error. This also sweeps up those that were kept.
-  void ManifestWritten(rocksdb::DB& db) {
-    if (!files_->manifest_in_doubt.exchange(false)) return;
-    const rocksdb::Status enabled = db.EnableFileDeletions(/*force=*/true);
-    LOG_IF(WARNING, !enabled.ok()) << "RocksDB: " << enabled.ToString();
-  }
-
-  const std::shared_ptr<StoreFiles> files_;
-};
-
-}  // namespace
-
-std::shared_ptr<rocksdb::Env> InstallStoreEnv(rocksdb::DBOptions& options) {
-  const auto files = std::make_shared<StoreFiles>();
-  std::shared_ptr<rocksdb::Env> env = rocksdb::NewCompositeEnv(files);
-  options.env = env.get();
+StoreEnv::StoreEnv(rocksdb::DBOptions& options)
+    : files_(std::make_shared<Files>()), env_(rocksdb::NewCompositeEnv(files_)) {
+  options.env = env_.get();
   options.info_log = std::make_shared<ErrorLog>();
-  options.listeners.push_back(std::make_shared<ErrorListener>(files));
-  return env;
+  options.listeners.push_back(std::make_shared<ErrorListener>(files_->manifest_failures));
 }
 
-void NoteMerged(rocksdb::DB& db) {
-  for (const auto& listener : db.GetDBOptions().listeners) listener->OnCompactionCompleted(&db, {});
+StoreEnv::~StoreEnv() = default;
+
+rocksdb::Status StoreEnv::ChangeFiles(rocksdb::DB& db, absl::FunctionRef<rocksdb::Status()> change) {
+  const uint64_t failures = files_->manifest_failures;
+  rocksdb::Status status = change();
+  if (!status.ok() || files_->manifest_failures != failures) return status;
+  if (files_->outlived_failures.exchange(failures) == failures) return status;
+  // RocksDB stopped deleting obsolete files at the error. This also sweeps up those that were kept.
+  const rocksdb::Status enabled = db.EnableFileDeletions(/*force=*/true);
+  LOG_IF(WARNING, !enabled.ok()) << "RocksDB: " << enabled.ToString();
+  return status;
 }
 
 absl::Status FromRocksDb(const rocksdb::Status& status) {

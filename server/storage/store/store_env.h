@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
 namespace rocksdb {
@@ -13,13 +14,25 @@ struct DBOptions;
 
 namespace emberps::server {
 
-// Gives RocksDB its environment, which must outlive the database. The kernel hears of all the blocks of a MultiGet
-// before the first is read. An I/O error fails the ingestion or compaction that met it, goes to the server's log, and
-// stops nothing else.
-[[nodiscard]] std::shared_ptr<rocksdb::Env> InstallStoreEnv(rocksdb::DBOptions& options);
+// RocksDB's environment, which must outlive the database. The kernel hears of all the blocks of a MultiGet before the
+// first is read. An I/O error fails the ingestion or compaction that met it, goes to the server's log, and stops
+// nothing else. Thread-safe.
+class StoreEnv {
+ public:
+  // Installs itself in `options`.
+  explicit StoreEnv(rocksdb::DBOptions& options);
+  ~StoreEnv();
 
-// Call it after a successful DB::CompactFiles, of which RocksDB does not tell its environment.
-void NoteMerged(rocksdb::DB& db);
+  // Runs an ingestion or a merge. After a failed write to the manifest no table file is deleted, until a change that
+  // began later has succeeded here.
+  rocksdb::Status ChangeFiles(rocksdb::DB& db, absl::FunctionRef<rocksdb::Status()> change);
+
+ private:
+  class Files;
+
+  const std::shared_ptr<Files> files_;
+  const std::unique_ptr<rocksdb::Env> env_;
+};
 
 // Damage is INTERNAL, and any other failure UNAVAILABLE.
 absl::Status FromRocksDb(const rocksdb::Status& status);

@@ -1,6 +1,7 @@
 #include "server/storage/store/merge_policy.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <optional>
 #include <vector>
@@ -92,6 +93,32 @@ TEST(MergePolicyTest, AFileWithoutAnIndexIsRewrittenAloneAndAsDeepAsItCanGo) {
   }
 }
 
+TEST(MergePolicyTest, TheLastThreadAndAFullDiskStillGetRunsMerged) {
+  std::vector<uint64_t> sizes(17, 50);
+  sizes.push_back(1000);
+  const std::vector<FileShape> files = StackOf(sizes);
+  const Slices slices(files, 1000);
+  EXPECT_TRUE(PickMerge(files, slices, {}).value().whole);
+  const Merge brief = PickMerge(files, slices, {.short_only = true}).value();
+  EXPECT_FALSE(brief.is_long);
+  EXPECT_THAT(brief.inputs, ElementsAre(0, 1, 2, 3, 4));
+  EXPECT_EQ(PickMerge(files, slices, {.free_disk_bytes = 900}).value().inputs.size(), 17);
+}
+
+TEST(MergePolicyTest, Level0NeverGoesPastAnotherSlicesFiles) {
+  // The first slice has left the levels of format version 1, and the second has not.
+  std::vector<FileShape> files = {Part(1, 6, 100, 1, 2), Part(2, kBottom, 100, 0, 2)};
+  files[0].access = FileShape::Access::kNoIndex;
+  const Slices slices({files.data(), 1}, 1000);
+  for (uint64_t number = 3; number < 20; ++number) {
+    EXPECT_THAT(PickMerge(files, slices, {}).value().inputs, ElementsAre(1));
+    files.insert(files.begin(), Part(number, 0, 50, number % 2, 2));
+  }
+  const Merge merge = PickMerge(files, slices, {}).value();
+  EXPECT_EQ(merge.inputs.size(), 17);
+  EXPECT_EQ(merge.output_level, 5);
+}
+
 TEST(MergePolicyTest, FilesThatOverlapNoOtherDoNotPileUp) {
   EXPECT_FALSE(PickMerge(EvenFiles(100, 1000), {}, {}));
   EXPECT_TRUE(PickMerge(EvenFiles(200, 1000), {}, {}));
@@ -110,35 +137,79 @@ TEST(MergePolicyTest, ABacklogIsOfRunsOrOfBytes) {
   EXPECT_EQ(BacklogOf(files, slices), Backlog::kBytes);
 }
 
-// A round brings one byte that replaces another. One more round arrives during each long merge.
-TEST(MergePolicyTest, WritesAndRunsStayFewAndStacksNeverReachLevel0) {
-  for (const auto& [rounds_in_table, most_writes] : std::map<uint64_t, double>{{20, 2.6}, {150, 3.6}, {1000, 5}}) {
-    std::vector<FileShape> files = {Part(0, kBottom, rounds_in_table)};
-    uint64_t rounds = 0;
-    uint64_t written = 0;
-    const auto ingest = [&] {
-      files.insert(files.begin(), Part(++rounds, files.front().level - 1, 1));
-      ++written;
-      ASSERT_GT(files.front().level, kStoreLevels / 4);
-      ASSERT_LE(files.size(), 18);
-    };
-    while (rounds < 10 * rounds_in_table && !HasFatalFailure()) {
-      ingest();
-      while (const std::optional<Merge> merge = PickMerge(files, {}, {})) {
-        if (merge->inputs.size() > 4) ingest();
-        uint64_t bytes = 0;
-        std::erase_if(files, [&](const FileShape& file) {
-          const bool input = std::ranges::count(merge->inputs, file.number) > 0;
-          bytes += input ? file.bytes : 0;
-          return input;
-        });
-        bytes = std::min(bytes, rounds_in_table);
-        written += bytes;
-        files.push_back(Part(merge->inputs[0], merge->output_level, bytes));
-        std::ranges::sort(files, {}, &FileShape::level);
+// Sixteen slices and three threads, in which a merge takes time. Each round brings a slice one byte that replaces
+// another.
+class MergeSimulation {
+ public:
+  explicit MergeSimulation(uint64_t slice_bytes)
+      : slice_bytes_(slice_bytes), files_(EvenFiles(kSlices, slice_bytes)), slices_(files_, slice_bytes) {}
+
+  // A thread merges four times as fast as write-back writes.
+  void RunRound() {
+    for (uint32_t slice = 0; slice < kSlices; ++slice) {
+      const StoreKey first = Part(0, 0, 0, slice, kSlices).first;
+      Add(Part(0, std::ranges::find(files_, first, &FileShape::first)->level - 1, 1, slice, kSlices));
+      for (Running& thread : threads_) {
+        if (!thread.merge) Start(thread);
+        if (thread.merge && (thread.bytes_done += 4) >= thread.result.bytes) Finish(thread);
       }
     }
-    EXPECT_LT(static_cast<double>(written) / static_cast<double>(rounds), most_writes) << rounds_in_table;
+  }
+
+  const std::vector<FileShape>& files() const { return files_; }
+  Backlog backlog() const { return BacklogOf(files_, slices_); }
+  double written_per_slice() const { return static_cast<double>(written_) / kSlices; }
+
+ private:
+  static constexpr uint32_t kSlices = 16;
+  struct Running {
+    std::optional<Merge> merge;
+    FileShape result{};
+    uint64_t bytes_done = 0;
+  };
+
+  void Add(FileShape file) {
+    file.number = next_number_++;
+    written_ += file.bytes;
+    files_.insert(std::ranges::upper_bound(files_, file.level, {}, &FileShape::level), file);
+  }
+
+  void Start(Running& thread) {
+    const auto is_long = [](const Running& other) { return other.merge && other.merge->is_long; };
+    thread = {PickMerge(files_, slices_, {.short_only = std::ranges::count_if(threads_, is_long) == 2})};
+    if (!thread.merge) return;
+    for (const uint64_t number : thread.merge->inputs) {
+      FileShape& file = *std::ranges::find(files_, number, &FileShape::number);
+      file.busy = true;
+      const uint64_t bytes = std::min(thread.result.bytes + file.bytes, slice_bytes_);
+      thread.result = {0, thread.merge->output_level, file.first, file.last, bytes};
+    }
+  }
+
+  void Finish(Running& thread) {
+    std::erase_if(files_, [&](auto& file) { return std::ranges::count(thread.merge->inputs, file.number) > 0; });
+    Add(thread.result);
+    thread.merge.reset();
+  }
+
+  const uint64_t slice_bytes_;
+  std::vector<FileShape> files_;
+  const Slices slices_;
+  std::array<Running, 3> threads_;
+  uint64_t next_number_ = kSlices;
+  uint64_t written_ = 0;
+};
+
+TEST(MergePolicyTest, WritesStayFewAndWriteBackNeverStopsHoweverSmallTheRoundsAre) {
+  for (const auto& [rounds_in_table, most_writes] : std::map<uint64_t, double>{{20, 3}, {300, 5}}) {
+    MergeSimulation store(rounds_in_table);
+    const uint64_t rounds = std::max<uint64_t>(100, 2 * rounds_in_table);
+    for (uint64_t round = 0; round < rounds; ++round) {
+      store.RunRound();
+      ASSERT_NE(store.backlog(), Backlog::kRuns) << round;
+      ASSERT_GT(store.files().front().level, 10) << round;
+    }
+    EXPECT_LT(store.written_per_slice() / static_cast<double>(rounds), most_writes) << rounds_in_table;
   }
 }
 

@@ -1,4 +1,4 @@
-#include "server/storage/cache/index_loan.h"
+#include "server/storage/cache/index_budget.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -15,12 +15,12 @@
 namespace emberps::server {
 namespace {
 
-class IndexLoanTest : public testing::Test {
+class IndexBudgetTest : public testing::Test {
  protected:
   static constexpr size_t kStripeBytes = size_t{40} << 20;
   static constexpr uint32_t kFloats = 250;
 
-  IndexLoanTest() {
+  IndexBudgetTest() {
     stripes_.emplace_back(std::span(memory_, kStripeBytes));
     RowStore::Batch batch(*store_);
     for (uint64_t hash = 0; hash < 1000; ++hash) {
@@ -29,7 +29,7 @@ class IndexLoanTest : public testing::Test {
     }
     RequireOk(batch.Commit({}));
   }
-  ~IndexLoanTest() override { munmap(memory_, kStripeBytes); }
+  ~IndexBudgetTest() override { munmap(memory_, kStripeBytes); }
 
   // Each row has its id in its last float. Every hundredth stays pinned.
   void Insert(size_t bytes) {
@@ -59,10 +59,10 @@ class IndexLoanTest : public testing::Test {
   uint64_t rows_ = 0;
 };
 
-TEST_F(IndexLoanTest, IndexesGetOnlyTheMemoryThatRowsHaveLeft) {
+TEST_F(IndexBudgetTest, IndexesGetOnlyTheMemoryThatRowsHaveLeft) {
   Insert(kStripeBytes / 8 * 7);
   ASSERT_TRUE(Eventually([&] { return IndexLoaded(); }));
-  const IndexLoan loan(stripes_, kStripeBytes, store_->files(), /*own_bytes=*/0);
+  const IndexBudget budget(stripes_, kStripeBytes, store_->files(), /*own_bytes=*/0);
   // Nothing has been evicted, so nothing is lent.
   ASSERT_TRUE(Eventually([&] { return !IndexLoaded(); }));
 

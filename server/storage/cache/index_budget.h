@@ -12,10 +12,10 @@ namespace emberps::server {
 // Lends up to a quarter of the cache's memory to the store's indexes, once those outgrow their own. A byte of index
 // saves far more reads than a byte of rows. The indexes get only what has gone back to the system, so that the two
 // together stay within one budget.
-class IndexLoan {
+class IndexBudget {
  public:
   // The indexes have `own_bytes` without a loan.
-  IndexLoan(std::deque<Stripe>& stripes, size_t stripe_bytes, LiveFiles& files, size_t own_bytes)
+  IndexBudget(std::deque<Stripe>& stripes, size_t stripe_bytes, LiveFiles& files, size_t own_bytes)
       : stripes_(stripes), stripe_bytes_(stripe_bytes), files_(files), own_bytes_(own_bytes) {}
 
  private:

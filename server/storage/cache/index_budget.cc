@@ -1,4 +1,4 @@
-#include "server/storage/cache/index_loan.h"
+#include "server/storage/cache/index_budget.h"
 
 #include <sys/mman.h>
 
@@ -22,7 +22,7 @@ size_t ReleaseHugePages(std::span<char> memory) {
 
 }  // namespace
 
-BackgroundTask::Pause IndexLoan::Adjust() {
+BackgroundTask::Pause IndexBudget::Adjust() {
   const size_t lacking = std::max(files_.wanted_bytes(), own_bytes_) - own_bytes_;
   // Whole huge pages, and one more because the loan does not begin at one.
   const size_t wanted = lacking == 0 ? 0 : (lacking / stripes_.size() / kHugePage + 2) * kHugePage;
