@@ -94,7 +94,7 @@ void AddStorage(const v1::ServerStatus& status, Page& page) {
   page.Counter("emberps_cache_misses_total", "Rows asked for that needed a look at the disk.", cache.misses());
   page.Gauge("emberps_write_back_backlog_bytes", "Changed rows that RocksDB lacks.", cache.unwritten_bytes());
   page.Gauge("emberps_write_back_failing", "1 while rows cannot be written back.", !status.write_back_error().empty());
-  page.Gauge("emberps_store_bytes", "RocksDB's files.", status.store_bytes());
+  page.Gauge("emberps_store_bytes", "RocksDB's files and their indexes.", status.store_bytes());
   const v1::StoreStatus& store = status.store();
   page.Gauge("emberps_store_index_bytes", "Memory of the files' indexes.", store.index_bytes());
   page.Gauge("emberps_store_wanted_index_bytes", "Memory that would hold every index.", store.wanted_index_bytes());
