@@ -89,6 +89,9 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
   options.allow_fallocate = false;
   // A sync of the journal would otherwise wait behind a whole file of a merge.
   options.bytes_per_sync = uint64_t{4} << 20;
+  // Large writes leave large folios in the page cache, where a read finds its block with fewer misses of the CPU's
+  // cache.
+  options.writable_file_max_buffer_size = size_t{8} << 20;
   options.compaction_readahead_size = size_t{256} << 10;
   const rocksdb::ColumnFamilyOptions row_options =
       RowOptions(store->tombstone_filter_.get(), *store->indexes_, store->block_cache_, store->filters_);

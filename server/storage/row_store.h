@@ -41,7 +41,7 @@ class RowStore {
   using Metadata = std::map<std::string, std::string>;
 
   // The indexes' budget unless it is set.
-  static constexpr size_t kIndexBytes = size_t{128} << 20;
+  static constexpr size_t kIndexBytes = size_t{192} << 20;
 
   // Changes that become visible and durable together, or not at all.
   class Batch {

@@ -1,6 +1,8 @@
 """The tables of docs/performance.md that are about rows on the disk."""
 
 import contextlib
+import functools
+import os
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -14,16 +16,26 @@ ROWS = 50_000_000
 TABLE = ("--rows", ROWS, "--zipf", 1.05, "--cache_mb", 800)
 
 
-@contextlib.contextmanager
-def with_files(*command: object) -> Iterator[tuple[Contestant, Callable[[], None]]]:
-    """A contestant, and a function that reads its files into the page cache, which cannot hold everybody's."""
-    with tempfile.TemporaryDirectory() as folder, started(*command, TMPDIR=folder) as contestant:
+class PageCache:
+    """Holds one contestant's files at a time, since it has no room for everybody's."""
 
-        def cache_files() -> None:
-            with contestant.frozen():
-                subprocess.run(["cat", *Path(folder).rglob("*.sst")], stdout=subprocess.DEVNULL, check=True)
+    def __init__(self) -> None:
+        self._folders: dict[Contestant, Path] = {}
 
-        yield contestant, cache_files
+    @contextlib.contextmanager
+    def started(self, *command: object) -> Iterator[Contestant]:
+        with tempfile.TemporaryDirectory() as folder, started(*command, TMPDIR=folder) as contestant:
+            self._folders[contestant] = Path(folder)
+            yield contestant
+
+    def load(self, contestant: Contestant) -> None:
+        """The others are idle or frozen."""
+        for other in self._folders.keys() - {contestant}:
+            for path in self._folders[other].rglob("*.sst"):
+                with path.open("rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        with contestant.frozen():
+            subprocess.run(["cat", *self._folders[contestant].rglob("*.sst")], stdout=subprocess.DEVNULL, check=True)
 
 
 def total(rounds: Sequence[Figures], key: str) -> float:
@@ -68,18 +80,20 @@ def slowest(rounds: Sequence[Figures]) -> Result:
 
 
 def disk() -> Iterator[Result]:
+    page_cache = PageCache()
     with (
         started(*FLOOR) as baseline,
-        with_files(BIN / "ps_peers", "rocksdb", *TABLE, "--seconds", 12) as (peer, cache_peer),
-        with_files(*STEP, *TABLE) as (contestant, cache_ours),
+        page_cache.started(*STEP, *TABLE) as contestant,
+        page_cache.started(BIN / "ps_peers", "rocksdb", *TABLE, "--seconds", 15) as peer,
     ):
+        cache_ours = functools.partial(page_cache.load, contestant)
 
         def measure_peer() -> Figures:
-            cache_peer()
+            page_cache.load(peer)
             return peer.measure()
 
         # These fill the caches.
-        for _ in range(6):
+        for _ in range(5):
             measure_peer()
         cache_ours()
         contestant.measure("--seconds 45")
@@ -110,7 +124,9 @@ def disk_shapes() -> Iterator[Result]:
         (wide, wide_rows, 128, {"Dimension 128, 7.5 million rows": 1.05}),
     ):
         floor_flags = ("--dim", dim, "--rows", 2_000_000) if dim != 16 else ()
-        with started(*FLOOR, *floor_flags) as baseline, with_files(*STEP, *table) as (contestant, cache_files):
+        page_cache = PageCache()
+        with started(*FLOOR, *floor_flags) as baseline, page_cache.started(*STEP, *table) as contestant:
+            cache_files = functools.partial(page_cache.load, contestant)
             for work, zipf in kinds.items():
                 cache_files()
                 contestant.measure(f"--zipf {zipf} --seconds 25")

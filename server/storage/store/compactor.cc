@@ -3,6 +3,8 @@
 #include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
 #include <rocksdb/sst_partitioner.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -161,6 +163,8 @@ absl::Status Compactor::Run(const Merge& merge, const Slices& slices) {
   options.output_file_size_limit = slices.file_bytes();
   options.max_subcompactions = 1;
 
+  // Against a request's thread, this one then gets a quarter of a core. A failure to set that does no harm.
+  setpriority(PRIO_PROCESS, gettid(), std::min(getpriority(PRIO_PROCESS, getpid()) + 5, 19));
   const IndexFolder::Writing writing(indexes_);
   const uint64_t failures = indexes_.failures();
   slices_of_merge = &slices;
