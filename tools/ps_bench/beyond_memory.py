@@ -35,7 +35,9 @@ class PageCache:
                 with path.open("rb") as file:
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         with contestant.frozen():
-            subprocess.run(["cat", *self._folders[contestant].rglob("*.sst")], stdout=subprocess.DEVNULL, check=True)
+            # Pages that have been read only once are the first to be reclaimed.
+            for path in self._folders[contestant].rglob("*.sst"):
+                subprocess.run(["cat", path, path], stdout=subprocess.DEVNULL, check=True)
 
 
 def total(rounds: Sequence[Figures], key: str) -> float:
