@@ -151,7 +151,8 @@ class MergeSimulation {
       Add(Part(0, std::ranges::find(files_, first, &FileShape::first)->level - 1, 1, slice, kSlices));
       for (Running& thread : threads_) {
         if (!thread.merge) Start(thread);
-        if (thread.merge && (thread.bytes_done += 4) >= thread.result.bytes) Finish(thread);
+        thread.bytes_done += 4;
+        if (thread.merge && thread.bytes_done >= thread.result.bytes) Finish(thread);
       }
     }
   }
