@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <rocksdb/table_properties.h>
 
-#include <algorithm>
 #include <cstring>
 #include <optional>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -19,11 +19,11 @@ namespace {
 
 constexpr const char* kIndexSuffix = ".index";
 
-absl::StatusOr<std::vector<uint64_t>> ListIndexes(const std::filesystem::path& folder) {
+absl::StatusOr<std::set<uint64_t>> ListIndexes(const std::filesystem::path& folder) {
   EMBER_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory(folder));
-  std::vector<uint64_t> ids;
+  std::set<uint64_t> ids;
   for (absl::string_view name : names) {
-    if (uint64_t id = 0; absl::ConsumeSuffix(&name, kIndexSuffix) && absl::SimpleAtoi(name, &id)) ids.push_back(id);
+    if (uint64_t id = 0; absl::ConsumeSuffix(&name, kIndexSuffix) && absl::SimpleAtoi(name, &id)) ids.insert(id);
   }
   return ids;
 }
@@ -46,7 +46,7 @@ class IndexFolder::Collector final : public rocksdb::TablePropertiesCollector {
   };
 
   explicit Collector(IndexFolder& folder) : folder_(folder) {
-    const uint64_t id = folder.next_id_++;
+    const uint64_t id = folder.NewId();
     absl::StatusOr<File> file = File::Open(folder.PathOf(id), O_WRONLY | O_CREAT | O_TRUNC);
     status_ = file.status();
     if (file.ok()) writer_.emplace(id, *std::move(file));
@@ -96,9 +96,14 @@ IndexFolder::Writing::~Writing() {
 
 absl::StatusOr<std::unique_ptr<IndexFolder>> IndexFolder::Open(const std::filesystem::path& path) {
   EMBER_RETURN_IF_ERROR(MakeDirectory(path));
-  EMBER_ASSIGN_OR_RETURN(const std::vector<uint64_t> ids, ListIndexes(path));
-  // The id of an index that was lost may come again, and its link's checksum then refuses the new one.
-  return std::unique_ptr<IndexFolder>(new IndexFolder(path, ids.empty() ? 1 : std::ranges::max(ids) + 1));
+  EMBER_ASSIGN_OR_RETURN(std::set<uint64_t> ids, ListIndexes(path));
+  return std::unique_ptr<IndexFolder>(new IndexFolder(path, std::move(ids)));
+}
+
+uint64_t IndexFolder::NewId() {
+  const MutexLock lock(mutex_);
+  ids_.insert(next_id_);
+  return next_id_++;
 }
 
 std::filesystem::path IndexFolder::PathOf(uint64_t id) const { return path_ / absl::StrCat(id, kIndexSuffix); }
@@ -117,13 +122,17 @@ absl::StatusOr<std::unique_ptr<FileIndex>> IndexFolder::OpenIndex(const rocksdb:
 
 absl::Status IndexFolder::Sweep(absl::FunctionRef<absl::flat_hash_set<uint64_t>()> live) {
   MutexLock lock(mutex_);
-  const uint64_t first_kept = writing_.empty() ? next_id_.load() : *writing_.begin();
+  const std::vector<uint64_t> written(ids_.begin(),
+                                      writing_.empty() ? ids_.end() : ids_.lower_bound(*writing_.begin()));
   lock.Unlock();
   // Asked second, so that an index whose Writing has just ended is among them.
   const absl::flat_hash_set<uint64_t> kept = live();
-  EMBER_ASSIGN_OR_RETURN(const std::vector<uint64_t> ids, ListIndexes(path_));
-  for (const uint64_t id : ids) {
-    if (id < first_kept && !kept.contains(id)) EMBER_RETURN_IF_ERROR(RemoveAll(PathOf(id)));
+  for (const uint64_t id : written) {
+    if (kept.contains(id)) continue;
+    EMBER_RETURN_IF_ERROR(RemoveAll(PathOf(id)));
+    lock.Lock();
+    ids_.erase(id);
+    lock.Unlock();
   }
   return absl::OkStatus();
 }

@@ -51,13 +51,18 @@ class IndexFolder {
  private:
   class Collector;
 
-  IndexFolder(std::filesystem::path path, uint64_t next_id) : path_(std::move(path)), next_id_(next_id) {}
+  // The id of an index that was lost may come again, and its link's checksum then refuses the new one.
+  IndexFolder(std::filesystem::path path, std::set<uint64_t> ids)
+      : path_(std::move(path)), next_id_(ids.empty() ? 1 : *ids.rbegin() + 1), ids_(std::move(ids)) {}
+  uint64_t NewId();
   std::filesystem::path PathOf(uint64_t id) const;
 
   const std::filesystem::path path_;
-  std::atomic<uint64_t> next_id_;
   std::atomic<uint64_t> failures_ = 0;
   Mutex mutex_;
+  uint64_t next_id_ ABSL_GUARDED_BY(mutex_);
+  // Of every index that the folder may hold.
+  std::set<uint64_t> ids_ ABSL_GUARDED_BY(mutex_);
   // For each Writing, the lowest id that it keeps.
   std::multiset<uint64_t> writing_ ABSL_GUARDED_BY(mutex_);
 };
