@@ -99,10 +99,7 @@ void Compactor::AwaitProgress(Deadline deadline) {
 std::set<StoreKey> Compactor::TakeRequests(const Merge& merge) {
   if (!merge.whole) return {};
   std::set<StoreKey> taken(requested_.lower_bound(merge.begin), requested_.lower_bound(merge.end));
-  for (const StoreKey key : taken) {
-    requested_.erase(key);
-    if (key >> 64 == merge.end >> 64) requested_.insert(merge.end);
-  }
+  for (const StoreKey key : taken) requested_.erase(key);
   return taken;
 }
 
@@ -126,12 +123,13 @@ BackgroundTask::Pause Compactor::MergeOnce() {
   }
   const MergeConditions conditions{.tidy = idle_ || free_disk_bytes < store_bytes / 4,
                                    .short_only = long_merges_ + 1 == threads_,
-                                   .free_disk_bytes = free_disk_bytes,
+                                   .free_disk_bytes = free_disk_bytes - std::min(free_disk_bytes, busy_bytes_),
                                    .requested = {requested_.begin(), requested_.end()}};
   const std::optional<Merge> merge = PickMerge(shapes, slices, conditions);
   if (!merge) return kPollPeriod;
   long_merges_ += static_cast<size_t>(merge->is_long);
   busy_.insert(merge->inputs.begin(), merge->inputs.end());
+  busy_bytes_ += merge->bytes;
   std::set<StoreKey> requests = TakeRequests(*merge);
 
   lock.Unlock();
@@ -139,9 +137,12 @@ BackgroundTask::Pause Compactor::MergeOnce() {
   lock.Lock();
 
   for (const uint64_t number : merge->inputs) busy_.erase(number);
+  busy_bytes_ -= merge->bytes;
   long_merges_ -= static_cast<size_t>(merge->is_long);
   merged_.NotifyAll();
   if (status.ok()) {
+    // A request moves on only now, or a slice that keeps failing would have those after it merged again and again.
+    if (!requests.empty() && *requests.rbegin() >> 64 == merge->end >> 64) requested_.insert(merge->end);
     back_off_ = {};
     return Milliseconds(0);
   }
@@ -166,7 +167,8 @@ absl::Status Compactor::Run(const Merge& merge, const Slices& slices) {
   // Against a request's thread, this one then gets a quarter of a core. A failure to set that does no harm.
   setpriority(PRIO_PROCESS, gettid(), std::min(getpriority(PRIO_PROCESS, getpid()) + 5, 19));
   const IndexFolder::Writing writing(indexes_);
-  const uint64_t failures = indexes_.failures();
+  const auto failures = [this] { return indexes_.failures() + files_.open_failures(); };
+  const uint64_t failures_before = failures();
   slices_of_merge = &slices;
   const rocksdb::Status status =
       env_.ChangeFiles(db_, [&] { return db_.CompactFiles(options, &rows_, names, merge.output_level); });
@@ -176,7 +178,8 @@ absl::Status Compactor::Run(const Merge& merge, const Slices& slices) {
   if (status.IsAborted() || status.IsInvalidArgument() || status.IsShutdownInProgress()) {
     return absl::AbortedError(status.ToString());
   }
-  if (status.ok() && indexes_.failures() != failures) return absl::UnavailableError("an index cannot be written");
+  // The new file would be rewritten at once, and with the same result.
+  if (status.ok() && failures() != failures_before) return absl::UnavailableError("a new file has no usable index");
   return FromRocksDb(status);
 }
 

@@ -43,7 +43,7 @@ class Compactor {
 
  private:
   BackgroundTask::Pause MergeOnce();
-  // Removes and returns the requests that a whole merge meets, and leaves those for the rest of their tables.
+  // Removes and returns the requests that a whole merge meets.
   std::set<StoreKey> TakeRequests(const Merge& merge) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // ABORTED if it would need a file of another merge.
   absl::Status Run(const Merge& merge, const Slices& slices);
@@ -58,6 +58,7 @@ class Compactor {
   Mutex mutex_;
   CondVar merged_;
   absl::flat_hash_set<uint64_t> busy_ ABSL_GUARDED_BY(mutex_);
+  uint64_t busy_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t long_merges_ ABSL_GUARDED_BY(mutex_) = 0;
   // Each asks for its table, from that key on.
   std::set<StoreKey> requested_ ABSL_GUARDED_BY(mutex_);

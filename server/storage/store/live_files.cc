@@ -83,8 +83,10 @@ void LiveFiles::OpenFiles(std::span<const NewFile> files) {
     const auto found = properties.find(path);
     const absl::Status status = found == properties.end() ? read : OpenFile(path, *found->second, *file);
     // A merge may have removed the file since it was listed, and the merge's own Refresh follows.
-    LOG_IF(ERROR, !status.ok() && Exists(path))
-        << Quoted(path) << " is read without its index until it is rewritten: " << status.message();
+    if (!status.ok() && Exists(path)) {
+      LOG(ERROR) << Quoted(path) << " is read without its index until it is rewritten: " << status.message();
+      ++open_failures_;
+    }
     written_bytes_ += listed->size + file->index_bytes();
   }
 }

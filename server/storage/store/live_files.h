@@ -71,6 +71,8 @@ class LiveFiles {
   uint64_t index_file_bytes() const;
   // Of the table files and indexes that have come since the start.
   uint64_t written_bytes() const { return written_bytes_; }
+  // How many files could not be opened for direct reads.
+  uint64_t open_failures() const { return open_failures_; }
 
  private:
   struct NewFile;
@@ -93,6 +95,7 @@ class LiveFiles {
   std::atomic<size_t> wanted_bytes_ = 0;
   std::atomic<size_t> used_bytes_ = 0;
   std::atomic<uint64_t> written_bytes_ = 0;
+  std::atomic<uint64_t> open_failures_ = 0;
 
   Mutex refresh_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   mutable Mutex mutex_;

@@ -52,6 +52,8 @@ class Slices {
 struct Merge {
   std::vector<uint64_t> inputs;
   int output_level;
+  // Of its inputs. Its result is no larger.
+  uint64_t bytes = 0;
   // Its inputs are more than a file's worth.
   bool is_long;
   // A whole merge takes every run of the slice from `begin` to `end`.
@@ -65,6 +67,7 @@ struct MergeConditions {
   bool tidy = false;
   // The last free thread takes no long merge, or runs would pile up for as long as that lasts.
   bool short_only = false;
+  // What the merges that are running will leave.
   uint64_t free_disk_bytes = UINT64_MAX;
   // The slices that hold these keys are to be merged whole.
   std::vector<StoreKey> requested;

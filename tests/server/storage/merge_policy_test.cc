@@ -64,6 +64,7 @@ TEST(MergePolicyTest, ASliceIsMergedWholeLateOrWhenTidyingOrOnRequest) {
   EXPECT_TRUE(merge.whole);
   EXPECT_EQ(merge.output_level, kBottom);
   EXPECT_THAT(merge.inputs, ElementsAre(0, 1, 2));
+  EXPECT_EQ(merge.bytes, 180);
   EXPECT_FALSE(PickMerge(StackOf({15, 100}), {}, {.tidy = true}));
   EXPECT_TRUE(PickMerge(StackOf({25, 100}), {}, {.tidy = true}));
   EXPECT_TRUE(PickMerge(StackOf({100}), {}, {.requested = {KeyOf(1, 0)}}));
@@ -109,7 +110,8 @@ TEST(MergePolicyTest, Level0NeverGoesPastAnotherSlicesFiles) {
   // The first slice has left the levels of format version 1, and the second has not.
   std::vector<FileShape> files = {Part(1, 6, 100, 1, 2), Part(2, kBottom, 100, 0, 2)};
   files[0].access = FileShape::Access::kNoIndex;
-  const Slices slices({files.data(), 1}, 1000);
+  const Slices slices(EvenFiles(2, 100), 100);
+  ASSERT_EQ(Ends(slices).size(), 2);
   for (uint64_t number = 3; number < 20; ++number) {
     EXPECT_THAT(PickMerge(files, slices, {}).value().inputs, ElementsAre(1));
     files.insert(files.begin(), Part(number, 0, 50, number % 2, 2));
