@@ -49,6 +49,11 @@ absl::Status File::ReadAt(uint64_t offset, std::span<char> buffer) const {
   return absl::OkStatus();
 }
 
+bool File::ReadIfCached(uint64_t offset, std::span<char> buffer) const {
+  const iovec whole{buffer.data(), buffer.size()};
+  return preadv2(descriptor_.get(), &whole, 1, static_cast<off_t>(offset), RWF_NOWAIT) == std::ssize(buffer);
+}
+
 void File::ExpectRandomReads() const { posix_fadvise(descriptor_.get(), 0, 0, POSIX_FADV_RANDOM); }
 
 void File::Prefetch(uint64_t offset, uint64_t bytes) const {

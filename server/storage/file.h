@@ -24,6 +24,8 @@ class File {
 
   // Fills `buffer`. A file that ends sooner is DATA_LOSS.
   absl::Status ReadAt(uint64_t offset, std::span<char> buffer) const;
+  // Fills `buffer` if that takes no wait for the disk. It may return false for any other reason too.
+  bool ReadIfCached(uint64_t offset, std::span<char> buffer) const;
   // Keeps the kernel from reading more than it is asked for.
   void ExpectRandomReads() const;
   // Has the kernel begin to read these bytes, without waiting for them. A failure shows when they are read.

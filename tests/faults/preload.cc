@@ -159,6 +159,11 @@ ssize_t pread(int descriptor, void* bytes, size_t size, off_t offset) {
   return syscall(SYS_pread64, descriptor, bytes, size, offset);
 }
 
+ssize_t preadv2(int descriptor, const iovec* pieces, int count, off_t offset, int flags) {
+  if (Access(descriptor).BeforeRead() < 0) return -1;
+  return syscall(SYS_preadv2, descriptor, pieces, count, offset, 0, flags);
+}
+
 int ftruncate(int descriptor, off_t size) noexcept {
   Access(descriptor).BeforeTruncate(size);
   return static_cast<int>(syscall(SYS_ftruncate, descriptor, size));

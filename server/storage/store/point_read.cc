@@ -1,7 +1,7 @@
 #include "server/storage/store/point_read.h"
 
 #include <algorithm>
-#include <chrono>
+#include <deque>
 #include <string>
 
 #include "absl/strings/str_cat.h"
@@ -14,7 +14,6 @@ namespace {
 
 constexpr size_t kKeysAtOnce = 2048;
 constexpr size_t kBlocksInFlight = 64;
-constexpr std::chrono::microseconds kLongestCachedRead(15);
 
 // Takes keys through the runs until a filter admits them, and then reads all those blocks. The few keys that a filter
 // admitted falsely go on from the next run.
@@ -99,30 +98,42 @@ class DirectRead {
     lookup.run = kClosed;
   }
 
-  bool NeedsRead(size_t number) const { return number == 0 || !candidates_[number].SameBlock(candidates_[number - 1]); }
-
-  // Telling the kernel of a block costs a third as much as reading it from the page cache. So it hears of those ahead
-  // only once a read has had to wait.
-  absl::Status ReadBlock(size_t number) {
-    for (; waited_ && requested_ < std::min(number + kBlocksInFlight, candidates_.size()); ++requested_) {
-      const BlockHandle& handle = candidates_[requested_].block;
-      if (NeedsRead(requested_)) candidates_[requested_].file->Prefetch(handle.offset, handle.bytes);
+  // Reads the blocks that the page cache has, and meanwhile has the disk fetch the others.
+  absl::Status ReadCandidates() {
+    std::deque<std::span<const Candidate>> on_disk;
+    for (auto begin = candidates_.begin(), end = begin; begin != candidates_.end(); begin = end) {
+      end = std::find_if(begin, candidates_.end(), [&](const Candidate& other) { return !other.SameBlock(*begin); });
+      if (begin->file->ReadIfCached(begin->block.offset, BufferFor(begin->block))) {
+        EMBER_RETURN_IF_ERROR(SearchBuffer({begin, end}));
+      } else {
+        begin->file->Prefetch(begin->block.offset, begin->block.bytes);
+        on_disk.emplace_back(begin, end);
+      }
+      if (on_disk.size() > kBlocksInFlight) {
+        EMBER_RETURN_IF_ERROR(ReadFromDisk(on_disk.front()));
+        on_disk.pop_front();
+      }
     }
-    requested_ = std::max(requested_, number + 1);
-    const auto& [lookup, file, block] = candidates_[number];
-    if (buffer_.size() < block.bytes) buffer_.resize(block.bytes);
-    const Clock::time_point start = Clock::now();
-    const absl::Status read = file->ReadAt(block.offset, {buffer_.data(), block.bytes});
-    waited_ |= Clock::now() - start > kLongestCachedRead;
-    // To a client, DATA_LOSS means that the server has lost history.
-    return absl::IsDataLoss(read) ? absl::InternalError(read.message()) : read;
+    for (const std::span<const Candidate> of_block : on_disk) EMBER_RETURN_IF_ERROR(ReadFromDisk(of_block));
+    candidates_.clear();
+    return absl::OkStatus();
   }
 
-  absl::Status ReadCandidates() {
-    requested_ = 0;
-    for (size_t i = 0; i < candidates_.size(); ++i) {
-      if (NeedsRead(i)) EMBER_RETURN_IF_ERROR(ReadBlock(i));
-      const auto& [lookup, file, block] = candidates_[i];
+  absl::Status ReadFromDisk(std::span<const Candidate> of_block) {
+    const auto& [lookup, file, block] = of_block.front();
+    const absl::Status read = file->ReadAt(block.offset, BufferFor(block));
+    // To a client, DATA_LOSS means that the server has lost history.
+    if (absl::IsDataLoss(read)) return absl::InternalError(read.message());
+    return read.ok() ? SearchBuffer(of_block) : read;
+  }
+
+  std::span<char> BufferFor(const BlockHandle& block) {
+    if (buffer_.size() < block.bytes) buffer_.resize(block.bytes);
+    return {buffer_.data(), block.bytes};
+  }
+
+  absl::Status SearchBuffer(std::span<const Candidate> of_block) {
+    for (const auto& [lookup, file, block] : of_block) {
       const absl::StatusOr<BlockEntry> entry = FindInBlock({buffer_.data(), block.bytes}, block.known, lookup.key);
       if (!entry.ok()) {
         return WithContext(entry.status(),
@@ -131,7 +142,6 @@ class DirectRead {
       if (entry->kind == BlockEntry::Kind::kNone) open_.push_back(lookup);
       if (entry->kind == BlockEntry::Kind::kValue) EMBER_RETURN_IF_ERROR(found_(lookup.position, entry->value));
     }
-    candidates_.clear();
     return absl::OkStatus();
   }
 
@@ -142,9 +152,6 @@ class DirectRead {
   std::vector<Candidate> candidates_;
   std::vector<uint32_t> indirect_;
   std::string buffer_;
-  bool waited_ = false;
-  // The candidates before this one have been read or asked for.
-  size_t requested_ = 0;
 };
 
 }  // namespace
