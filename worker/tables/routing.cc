@@ -1,6 +1,7 @@
 #include "worker/tables/routing.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "common/hashing.h"
@@ -42,7 +43,8 @@ uint32_t RangesPerServer(std::span<const TableRows> batch, size_t servers, size_
     bytes += rows.ids.size() * rows.table->row_bytes;
     if (rows.bags > 0) most = std::min(most, rows.ids.size() / rows.bags / kMinIdsPerSum / servers + 1);
   }
-  return std::min(bytes / servers / message_bytes + 1, most);
+  // A power of two keeps a server's cores evenly busy until the last message.
+  return std::min(std::bit_ceil(bytes / servers / message_bytes + 1), most);
 }
 
 }  // namespace
