@@ -43,7 +43,7 @@ uint32_t RangesPerServer(std::span<const TableRows> batch, size_t servers, size_
     bytes += rows.ids.size() * rows.table->row_bytes;
     if (rows.bags > 0) most = std::min(most, rows.ids.size() / rows.bags / kMinIdsPerSum / servers + 1);
   }
-  // A power of two keeps a server's cores evenly busy until the last message.
+  // Rounding up to a power of two keeps a server's cores evenly busy until the last message.
   return std::min(std::bit_ceil(bytes / servers / message_bytes + 1), most);
 }
 

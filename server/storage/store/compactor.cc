@@ -80,9 +80,17 @@ void Compactor::Wake() {
 
 void Compactor::RequestTable(uint32_t table) {
   const MutexLock lock(mutex_);
-  requested_.erase(requested_.lower_bound(KeyOf(table, 0)), requested_.upper_bound(KeyOf(table, UINT64_MAX)));
-  requested_.insert(KeyOf(table, 0));
+  RequestFrom(KeyOf(table, 0));
   Wake();
+}
+
+void Compactor::RequestFrom(StoreKey key) {
+  const auto other = requested_.lower_bound(KeyOf(TableOf(key), 0));
+  if (other != requested_.end() && TableOf(*other) == TableOf(key)) {
+    key = std::min(key, *other);
+    requested_.erase(other);
+  }
+  requested_.insert(key);
 }
 
 Backlog Compactor::backlog() const {
@@ -123,14 +131,15 @@ BackgroundTask::Pause Compactor::MergeOnce() {
   }
   const MergeConditions conditions{.tidy = idle_ || free_disk_bytes < store_bytes / 4,
                                    .short_only = long_merges_ + 1 == threads_,
-                                   .free_disk_bytes = free_disk_bytes - std::min(free_disk_bytes, busy_bytes_),
+                                   .free_disk_bytes = free_disk_bytes,
+                                   .busy_bytes = busy_bytes_,
                                    .requested = {requested_.begin(), requested_.end()}};
   const std::optional<Merge> merge = PickMerge(shapes, slices, conditions);
   if (!merge) return kPollPeriod;
   long_merges_ += static_cast<size_t>(merge->is_long);
   busy_.insert(merge->inputs.begin(), merge->inputs.end());
   busy_bytes_ += merge->bytes;
-  std::set<StoreKey> requests = TakeRequests(*merge);
+  const std::set<StoreKey> requests = TakeRequests(*merge);
 
   lock.Unlock();
   const absl::Status status = Run(*merge, slices);
@@ -142,11 +151,11 @@ BackgroundTask::Pause Compactor::MergeOnce() {
   merged_.NotifyAll();
   if (status.ok()) {
     // A request moves on only now, or a slice that keeps failing would have those after it merged again and again.
-    if (!requests.empty() && *requests.rbegin() >> 64 == merge->end >> 64) requested_.insert(merge->end);
+    if (!requests.empty() && *requests.rbegin() >> 64 == merge->end >> 64) RequestFrom(merge->end);
     back_off_ = {};
     return Milliseconds(0);
   }
-  requested_.merge(requests);
+  for (const StoreKey key : requests) RequestFrom(key);
   if (!absl::IsAborted(status)) {
     LOG_IF(WARNING, back_off_ == Milliseconds(0)) << "compaction has failed, and is tried again: " << status.message();
     back_off_ = std::clamp(2 * back_off_, kShortestBackOff, kLongestBackOff);

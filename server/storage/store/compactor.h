@@ -43,6 +43,8 @@ class Compactor {
 
  private:
   BackgroundTask::Pause MergeOnce();
+  // Of two requests for a table, the one from the lower key stands for both.
+  void RequestFrom(StoreKey key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Removes and returns the requests that a whole merge meets.
   std::set<StoreKey> TakeRequests(const Merge& merge) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // ABORTED if it would need a file of another merge.

@@ -78,13 +78,15 @@ class MergePicker {
   // Returns whether the conditions allow the merge. Its result is at least as large as its largest run, unless rows
   // are known to have gone.
   bool Offer(double urgency, std::span<const Run> runs, Merge merge, bool shrinks = false) {
+    uint64_t largest = 0;
     for (const Run& run : runs) {
-      if (!shrinks && run.bytes > conditions_.free_disk_bytes) return false;
+      largest = std::max(largest, run.bytes);
       merge.bytes += run.bytes;
       for (const FileShape* file : run.files) merge.inputs.push_back(file->number);
     }
     merge.is_long = merge.bytes > slices_.file_bytes();
     if (merge.is_long && conditions_.short_only) return false;
+    if (!shrinks && largest + (merge.is_long ? conditions_.busy_bytes : 0) > conditions_.free_disk_bytes) return false;
     if (!best_ || urgency > urgency_) {
       urgency_ = urgency;
       best_ = std::move(merge);

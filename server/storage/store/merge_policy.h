@@ -67,8 +67,9 @@ struct MergeConditions {
   bool tidy = false;
   // The last free thread takes no long merge, or runs would pile up for as long as that lasts.
   bool short_only = false;
-  // What the merges that are running will leave.
   uint64_t free_disk_bytes = UINT64_MAX;
+  // The inputs of the running merges. A long merge leaves them as much room, and a short one cannot wait for it.
+  uint64_t busy_bytes = 0;
   // The slices that hold these keys are to be merged whole.
   std::vector<StoreKey> requested;
 };

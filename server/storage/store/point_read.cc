@@ -109,7 +109,7 @@ class DirectRead {
         begin->file->Prefetch(begin->block.offset, begin->block.bytes);
         on_disk.emplace_back(begin, end);
       }
-      if (on_disk.size() > kBlocksInFlight) {
+      if (on_disk.size() == kBlocksInFlight) {
         EMBER_RETURN_IF_ERROR(ReadFromDisk(on_disk.front()));
         on_disk.pop_front();
       }

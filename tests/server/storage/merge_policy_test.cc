@@ -104,6 +104,9 @@ TEST(MergePolicyTest, TheLastThreadAndAFullDiskStillGetRunsMerged) {
   EXPECT_FALSE(brief.is_long);
   EXPECT_THAT(brief.inputs, ElementsAre(0, 1, 2, 3, 4));
   EXPECT_EQ(PickMerge(files, slices, {.free_disk_bytes = 900}).value().inputs.size(), 17);
+  EXPECT_TRUE(PickMerge(files, slices, {.free_disk_bytes = 1500, .busy_bytes = 500}).value().whole);
+  EXPECT_EQ(PickMerge(files, slices, {.free_disk_bytes = 1500, .busy_bytes = 501}).value().inputs.size(), 17);
+  EXPECT_EQ(PickMerge(files, slices, {.free_disk_bytes = 1500, .busy_bytes = 2000}).value().inputs, brief.inputs);
 }
 
 TEST(MergePolicyTest, Level0NeverGoesPastAnotherSlicesFiles) {
