@@ -10,7 +10,7 @@ namespace emberps::train {
 namespace {
 
 constexpr Milliseconds kPollPeriod(500);
-// A miss costs about as much as a hundred hits, and warming adds a hit for every row.
+// A miss that reaches the disk costs about as much as a hundred hits, and warming adds a hit for every row.
 constexpr uint64_t kHitsPerMiss = 100;
 
 }  // namespace
