@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -54,13 +55,16 @@ def until_compacted(
     """Alternates, as `alternate` does, until merges have written as many bytes as the table has."""
     ours: list[Figures] = []
     theirs: list[list[Figures]] = [[] for _ in others]
-    # Write-back's own files are under a tenth larger than their rows.
-    while len(ours) < 3 or total(ours, "written_bytes") < (rows + 1.1 * total(ours, "written_rows")) * row_bytes(dim):
+    merged = 0.0
+    while len(ours) < 3 or merged < 1:
         before()
         ours.append(contestant.measure(flags))
         with contestant.frozen():
             for rounds, measure in zip(theirs, others, strict=True):
                 rounds.append(measure())
+        # Write-back's own files are under a tenth larger than their rows.
+        merged = (total(ours, "written_bytes") / row_bytes(dim) - 1.1 * total(ours, "written_rows")) / rows
+        print(f"Round {len(ours)}: {rate(ours[-1:])}, and {merged:.0%} of the table is merged.", file=sys.stderr)
     return [ours, *theirs]
 
 
