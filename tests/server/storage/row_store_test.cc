@@ -141,18 +141,20 @@ class RowStoreTest : public testing::Test {
     return status;
   }
 
-  // How many calls of read(2) and its kin a read of these keys makes.
-  uint64_t ReadCalls(const Rows& wanted) const {
+  // How many blocks' worth a read of these keys takes from files. The number of calls would depend on what the page
+  // cache happens to hold.
+  uint64_t BlocksRead(const Rows& wanted) const {
+    constexpr uint64_t kBlockBytes = 2048;
     const auto so_far = [] {
       std::ifstream counters("/proc/thread-self/io");
       uint64_t count = 0;
-      for (std::string name; counters >> name >> count && name != "syscr:";) {
+      for (std::string name; counters >> name >> count && name != "rchar:";) {
       }
       return count;
     };
     const uint64_t before = so_far();
     EXPECT_TRUE(ReadsAsModelled(wanted));
-    return so_far() - before;
+    return (so_far() - before) / kBlockBytes;
   }
 
   TempDir folder_;
@@ -234,8 +236,8 @@ TEST_F(RowStoreTest, AnIdThatIsNotStoredCostsNoReadAndOneThatIsCostsOne) {
   for (uint64_t run = 0; run < 5; ++run) Write(TableRows(4, run * 1000, 1000, 2));
   ASSERT_TRUE(Eventually([&] { return IndexesLoaded(); }));
   // Six filters are each wrong about once in 180.
-  EXPECT_LT(ReadCalls(TableRows(4, 100'000, 2000, 0)), 100);
-  EXPECT_THAT(ReadCalls(TableRows(4, 20'000, 100, 0)), testing::AllOf(testing::Gt(90), testing::Lt(115)));
+  EXPECT_LT(BlocksRead(TableRows(4, 100'000, 2000, 0)), 100);
+  EXPECT_THAT(BlocksRead(TableRows(4, 20'000, 100, 0)), testing::AllOf(testing::Gt(90), testing::Lt(115)));
 }
 
 TEST_F(RowStoreTest, IndexesBeyondTheirBudgetAreReadFromTheDiskOldestFirst) {
@@ -246,7 +248,7 @@ TEST_F(RowStoreTest, IndexesBeyondTheirBudgetAreReadFromTheDiskOldestFirst) {
   store_->files().SetBudget(budget);
   ASSERT_TRUE(Eventually([&] { return Described().store().index_bytes() <= budget; }));
   for (const Layout::Entry& entry : store_->files().layout()->runs.front()) EXPECT_TRUE(entry.file->index->loaded());
-  EXPECT_GT(ReadCalls(TableRows(4, 200'000, 2000, 0)), 40);
+  EXPECT_GT(BlocksRead(TableRows(4, 200'000, 2000, 0)), 40);
   EXPECT_TRUE(ReadsAsModelled(model_));
   store_->files().SetBudget(RowStore::kIndexBytes);
   EXPECT_TRUE(Eventually([&] { return IndexesLoaded(); }));
