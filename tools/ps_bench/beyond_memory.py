@@ -63,7 +63,7 @@ def until_compacted(
             for rounds, measure in zip(theirs, others, strict=True):
                 rounds.append(measure())
         # Write-back's own files are under a tenth larger than their rows.
-        merged = (total(ours, "written_bytes") / row_bytes(dim) - 1.1 * total(ours, "written_rows")) / rows
+        merged = max(0, total(ours, "written_bytes") / row_bytes(dim) - 1.1 * total(ours, "written_rows")) / rows
         print(f"Round {len(ours)}: {rate(ours[-1:])}, and {merged:.0%} of the table is merged.", file=sys.stderr)
     return [ours, *theirs]
 
