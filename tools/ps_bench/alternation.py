@@ -47,7 +47,11 @@ class Contestant:
     def frozen(self) -> Iterator[None]:
         """Stops it and its server, whose background work would otherwise be done in another's turn."""
         tasks = Path(f"/proc/{self._process.pid}/task")
-        children = [int(pid) for listed in tasks.glob("*/children") for pid in listed.read_text().split()]
+        children: list[int] = []
+        for task in tasks.iterdir():
+            # A thread may end meanwhile.
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                children += map(int, (task / "children").read_text().split())
         for pid in (self._process.pid, *children):
             os.kill(pid, signal.SIGSTOP)
         try:
