@@ -21,6 +21,11 @@ case $name in
     tests/packaging/check_cpp.sh
     tests/packaging/check_python.sh build/dist/*.whl
     ;;
+  release)
+    scripts/install_packages.sh build test
+    scripts/build.sh ps_server ps_ctl ps_exact_sums ps_sync_step
+    "$(scripts/system_python.sh)" tools/ps_bench/check_release.py
+    ;;
   hosts | soak)
     scripts/install_packages.sh build test hosts
     scripts/build.sh --with-tests emberps_python

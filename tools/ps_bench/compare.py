@@ -11,8 +11,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from alternation import Result
+from commits import RELEASE, resolve
 from comparisons import COMPARISONS
 from matplotlib import figure, rc_context
+from other_commit import against
 from programs import ROOT
 
 PAGE = ROOT / "docs/performance.md"
@@ -24,14 +26,14 @@ def hardware() -> str:
     return f"{len(os.sched_getaffinity(0))} cores of {cpu[1] if cpu else 'an unknown CPU'}, {gigabytes:.0f} GB"
 
 
-def table(name: str, results: Sequence[Result]) -> str:
+def table(arguments: str, results: Sequence[Result]) -> str:
     lines = ["| Work | Measured | Ratio | To | Target |", "|---|---|---|---|---|"]
     for result in results:
         ratio = f"{statistics.median(result.ratios):.2f}" if result.ratios else ""
         if len(result.ratios) > 1:
             ratio += f" ({min(result.ratios):.2f} to {max(result.ratios):.2f})"
         lines.append(f"| {result.work} | {result.figure} | {ratio} | {result.against} | {result.target} |")
-    return "\n".join([*lines, "", f"`./dev bench {name}` on {hardware()}."])
+    return "\n".join([*lines, "", f"`./dev bench {arguments}` on {hardware()}."])
 
 
 def plot(results: Sequence[Result]) -> None:
@@ -54,9 +56,21 @@ def plot(results: Sequence[Result]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="TABLE", help=f"some of {', '.join(COMPARISONS)}; by default all")
-    names = parser.parse_args().names or list(COMPARISONS)
+    parser.add_argument(
+        "--commit",
+        metavar="REV",
+        help="for `against`: compare with this commit instead of the first release, and only print the table",
+    )
+    options = parser.parse_args()
+    names = options.names or list(COMPARISONS)
     if unknown := set(names) - set(COMPARISONS):
         parser.error(f"there is no table {unknown.pop()!r}")
+    if options.commit is not None:
+        if names != ["against"]:
+            parser.error("--commit is for the table `against` alone")
+        if (commit := resolve(options.commit)) != RELEASE:
+            print(table(f"against --commit {commit[:7]}", list(against(commit))))
+            return
     for name in names:
         results = list(COMPARISONS[name]())
         text = table(name, results)

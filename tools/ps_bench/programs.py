@@ -35,3 +35,8 @@ def disk_use(rounds: Sequence[Figures]) -> Iterator[Result]:
         if used := max(figures.get(key, 0) for figures in rounds):
             shares = (used / row_bytes(),)
             yield Result(f"Disk {work}", f"{used:.0f} bytes per row", "a row's bytes", shares, f"{target} at most")
+
+
+def portable_job(name: str, servers: Path, workers: Path) -> tuple[object, ...]:
+    """Runs a program of portable/ as 4 workers on 2 servers. Each path is a build's folder of programs."""
+    return (servers / "ps_ctl", "launch", "--num_servers", 2, "--num_workers", 4, "--", workers / f"ps_{name}")
