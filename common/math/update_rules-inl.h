@@ -172,7 +172,11 @@ class AdamRule {
   int64_t CountStep(RowEdit& row) const {
     constexpr int64_t kBase = int64_t{1} << 24;
     const size_t low = 3 * dim_;
-    const int64_t step = static_cast<int64_t>(row.Get(low + 1)) * kBase + static_cast<int64_t>(row.Get(low)) + 1;
+    // A checkpoint that someone else wrote may hold any float here.
+    const auto digit = [&](size_t i) {
+      return row.Get(i) >= 0 && row.Get(i) <= kBase ? static_cast<int64_t>(row.Get(i)) : 0;
+    };
+    const int64_t step = digit(low + 1) * kBase + digit(low) + 1;
     row.Put(low, static_cast<float>(step & (kBase - 1)));
     row.Put(low + 1, static_cast<float>(step >> 24));
     return step;

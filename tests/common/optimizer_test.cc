@@ -238,6 +238,17 @@ TEST(OptimizerEdgeTest, AdamCountsOnPastTheRangeOfFloatsAndOf32Bits) {
   }
 }
 
+TEST(OptimizerEdgeTest, AdamTakesADigitThatNoUpdateLeavesForZero) {
+  Row fresh("adam {}", {0});
+  ASSERT_EQ(fresh.Update({1}), 0);
+  for (const float digit : {3e20F, -1.0F, NAN}) {
+    Row row("adam {}", {0});
+    row.floats[3] = row.floats[4] = digit;
+    ASSERT_EQ(row.Update({1}), 0);
+    EXPECT_EQ(row.floats, fresh.floats);
+  }
+}
+
 TEST(OptimizerEdgeTest, AdamFollowsThePlainFormulaUntilItsBiasIsGone) {
   std::mt19937 random(3);
   const std::string spec = "adam { beta2: 0.99 }";
