@@ -25,8 +25,11 @@ class FileDataset::Reader : public SampleReader {
   absl::StatusOr<bool> Next(Sample& sample) override {
     if (next_ == window_.size()) EMBER_RETURN_IF_ERROR(FillWindow());
     if (window_.empty()) return false;
-    // In shuffled order each record is a cache miss.
-    if (next_ + 2 < window_.size()) __builtin_prefetch(text_.data() + window_[next_ + 2].offset);
+    // In shuffled order, each of a record's cache lines is a miss.
+    if (next_ + 1 < window_.size()) {
+      const Entry& ahead = window_[next_ + 1];
+      for (size_t at = 0; at < ahead.size; at += 64) __builtin_prefetch(text_.data() + ahead.offset + at);
+    }
     const Entry& entry = window_[next_++];
     const absl::Status status = Parse(entry, sample);
     if (!status.ok()) return FirstError(entry, status);

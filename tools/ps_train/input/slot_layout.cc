@@ -19,8 +19,8 @@ struct Pair {
 };
 
 std::optional<Pair> SplitPair(absl::string_view token, Format format) {
-  const size_t colon = token.find(':');
-  if (colon == absl::string_view::npos || colon == 0 || colon + 1 == token.size()) return std::nullopt;
+  const size_t colon = std::ranges::find(token, ':') - token.begin();
+  if (colon == 0 || colon + 1 >= token.size()) return std::nullopt;
   Pair pair = {token.substr(0, colon), token.substr(colon + 1)};
   if (format == Format::kPaddleSigns) {
     std::swap(pair.slot, pair.value);
@@ -63,7 +63,9 @@ class SlotParser {
     for (size_t i = 0; i < columns.names.size(); ++i) {
       const Role role = columns.roles[i];
       if (role == Role::kLabel) label_slot_ = columns.names[i];
-      slots_[columns.names[i]] = {role, HashBytes(columns.names[i]), static_cast<uint16_t>(fields_ % kMaxFields)};
+      numbers_[columns.names[i]] = slots_.size();
+      slots_.push_back(
+          {columns.names[i], role, HashBytes(columns.names[i]), static_cast<uint16_t>(fields_ % kMaxFields)});
       if (role == Role::kCategory || role == Role::kNumeric) ++fields_;
     }
     fields_ = std::min(fields_, kMaxFields);
@@ -95,6 +97,7 @@ class SlotParser {
 
  private:
   struct Slot {
+    std::string name;
     Role role = Role::kCategory;
     uint64_t scope = 0;
     uint16_t field = 0;
@@ -104,7 +107,13 @@ class SlotParser {
   };
 
   Slot& Find(absl::string_view name) {
-    if (const auto known = slots_.find(name); known != slots_.end()) return known->second;
+    // Lines nearly always list their slots in one order, so a guess spares the hashing.
+    if (next_slot_ == slots_.size()) next_slot_ = 0;
+    if (next_slot_ < slots_.size() && slots_[next_slot_].name == name) return slots_[next_slot_++];
+    if (const auto known = numbers_.find(name); known != numbers_.end()) {
+      next_slot_ = known->second + 1;
+      return slots_[known->second];
+    }
     const uint64_t scope = HashBytes(name);
     late_slot_ = {.scope = scope, .field = static_cast<uint16_t>(scope % fields_)};
     return late_slot_;
@@ -132,7 +141,9 @@ class SlotParser {
   Format format_;
   LabelParser labels_;
   std::string label_slot_;
-  absl::flat_hash_map<std::string, Slot> slots_;
+  std::vector<Slot> slots_;
+  absl::flat_hash_map<std::string, size_t> numbers_;
+  size_t next_slot_ = 0;
   // Stands for a slot that the first lines lack.
   Slot late_slot_;
   size_t fields_ = 0;
