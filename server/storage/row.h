@@ -64,16 +64,6 @@ struct RowKey {
 using RowVisitor = absl::FunctionRef<absl::Status(uint64_t hash, absl::string_view row)>;
 using TableRowVisitor = absl::FunctionRef<absl::Status(uint32_t table, uint64_t hash, absl::string_view row)>;
 
-// Asks the CPU for a row's header and its first floats. It fetches the rest of a long row by itself. Unless it is
-// inlined, g++ finds that it has no effect and drops the call.
-[[gnu::always_inline]] inline void PrefetchRow(const Row* row, size_t floats) {
-  constexpr size_t kLine = 64;
-  const char* bytes = reinterpret_cast<const char*>(row);
-  const size_t last = std::min(sizeof(Row) + floats * sizeof(float), 4 * kLine) - 1;
-  for (size_t at = 0; at < last; at += kLine) __builtin_prefetch(bytes + at);
-  __builtin_prefetch(bytes + last);
-}
-
 // Stored bytes need not be aligned.
 inline Row HeaderOf(absl::string_view bytes) {
   Row row;

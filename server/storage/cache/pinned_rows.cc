@@ -151,10 +151,7 @@ void PinnedRows::PrefetchAndUnpin(size_t number, const RowArena& arena, RowArena
   const std::span<const RowKey> keys = striped_.groups[number].Of(striped_.keys);
   const std::span<Slot*> slots = SlotsOf(number, arena);
   for (size_t i = 0; i < slots.size(); ++i) {
-    if (i + kLead < slots.size()) {
-      __builtin_prefetch(slots[i + kLead]);
-      PrefetchRow(&slots[i + kLead]->row, keys[i + kLead].floats);
-    }
+    if (i + kLead < slots.size()) Slot::Prefetch(slots[i + kLead], keys[i + kLead].floats);
     slots[i]->Unpin();
     if ((i + 1) % RowArena::kChunk == 0 || i + 1 == slots.size())
       on_ready(i / RowArena::kChunk * RowArena::kChunk, i + 1);

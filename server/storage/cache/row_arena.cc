@@ -1,6 +1,7 @@
 #include "server/storage/cache/row_arena.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <new>
 
@@ -25,21 +26,36 @@ void RowArena::Find(std::span<const RowKey> keys, size_t floats_wanted, std::spa
     on_found(0, keys.size());
     return;
   }
-  // Three stages run kLead keys apart, so that each finds in the CPU's cache what the one before asked for.
-  constexpr size_t kLead = 16;
-  for (size_t i = 0; i < keys.size() + 2 * kLead; ++i) {
-    if (i < keys.size()) index_.Prefetch(TagOf(keys[i].table, keys[i].hash));
-    if (const size_t j = i - kLead; j < keys.size()) {
-      const uint32_t place = index_.Guess(TagOf(keys[j].table, keys[j].hash));
-      slots[j] = place == RowIndex::kNowhere ? nullptr : At(place * kWord);
-      __builtin_prefetch(At(place * kWord));
-      PrefetchRow(&At(place * kWord)->row, floats_wanted);
+  // Three stages run a chunk apart, so that each finds in the CPU's cache what the one before asked for. Each is a
+  // tight loop, since the CPU overlaps only as many misses of its TLB as fit its window of instructions.
+  std::array<uint32_t, 2 * kChunk> tags{};
+  const auto end_of = [&](size_t begin) { return std::min(begin + kChunk, keys.size()); };
+  const auto ask_index = [&](size_t begin) {
+    for (size_t i = begin, end = end_of(begin); i < end; ++i) {
+      index_.Prefetch(tags[i % tags.size()] = TagOf(keys[i].table, keys[i].hash));
     }
-    if (const size_t k = i - 2 * kLead; k < keys.size()) {
-      if (slots[k] != nullptr && (slots[k]->hash != keys[k].hash || slots[k]->table != keys[k].table))
-        slots[k] = Find(keys[k]);
-      if ((k + 1) % kChunk == 0 || k + 1 == keys.size()) on_found(k / kChunk * kChunk, k + 1);
+  };
+  const auto ask_rows = [&](size_t begin) {
+    const size_t end = end_of(begin);
+    for (size_t i = begin; i < end; ++i) {
+      const uint32_t place = index_.Guess(tags[i % tags.size()]);
+      slots[i] = place == RowIndex::kNowhere ? nullptr : At(place * kWord);
     }
+    for (size_t i = begin; i < end; ++i) Slot::Prefetch(slots[i] == nullptr ? At(0) : slots[i], floats_wanted);
+  };
+  ask_index(0);
+  ask_index(kChunk);
+  ask_rows(0);
+  for (size_t begin = 0; begin < keys.size(); begin += kChunk) {
+    ask_index(begin + 2 * kChunk);
+    ask_rows(begin + kChunk);
+    const size_t end = end_of(begin);
+    for (size_t i = begin; i < end; ++i) {
+      if (slots[i] != nullptr && (slots[i]->hash != keys[i].hash || slots[i]->table != keys[i].table)) {
+        slots[i] = Find(keys[i]);
+      }
+    }
+    on_found(begin, end);
   }
 }
 

@@ -32,6 +32,18 @@ struct Slot {
   RowKey key() const { return {hash, table, floats}; }
   bool unwritten() const { return dirty || writing; }
 
+  // Asks the CPU for a slot and its first floats. It fetches the rest of a long row by itself. The second-level cache
+  // can have more misses under way than the first. Unless this is inlined, g++ finds that it has no effect and drops
+  // it.
+  [[gnu::always_inline]] static void Prefetch(const Slot* slot, size_t floats) {
+    constexpr size_t kLine = 64;
+    constexpr int kSecondLevel = 2;
+    const char* bytes = reinterpret_cast<const char*>(slot);
+    const size_t last = std::min(BytesFor(floats), 4 * kLine) - 1;
+    for (size_t at = 0; at < last; at += kLine) __builtin_prefetch(bytes + at, 0, kSecondLevel);
+    __builtin_prefetch(bytes + last, 0, kSecondLevel);
+  }
+
   // A pinned row is never evicted.
   void Pin() { CHECK(++pins != 0) << "a row has too many pins"; }
   void Unpin() { CHECK(pins-- != 0) << "a row is unpinned more often than pinned"; }
@@ -58,9 +70,9 @@ class RowArena {
   static constexpr size_t kMostBytes = size_t{15} << 30;
 
   // Sets `slots[i]` to the slot of `keys[i]`, or null, and prefetches the first `floats_wanted` floats of each.
-  // `on_found` gets the bounds of kChunk of them at a time, while those are in the CPU's nearest cache and the next are
+  // `on_found` gets the bounds of kChunk of them at a time, while those are in the CPU's cache and the next are
   // on their way. It may InsertPromised if the keys are distinct.
-  static constexpr size_t kChunk = 64;
+  static constexpr size_t kChunk = 32;
   using OnFound = absl::FunctionRef<void(size_t begin, size_t end)>;
   void Find(
       std::span<const RowKey> keys, size_t floats_wanted, std::span<Slot*> slots,
