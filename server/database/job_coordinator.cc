@@ -43,6 +43,7 @@ absl::StatusOr<bool> JobCoordinator::Drive(const std::string& job, Deadline dead
       lock.changed.NotifyAll();
       lock.position.reset();
       EMBER_ASSIGN_OR_RETURN(lock.position, Commit(job, decision, deadline));
+      if (!lock.position) return false;
     } else if (wait == nullptr || !lock.changed.WaitUntil(lock.mutex, std::min(deadline, start + wait->timeout))) {
       EMBER_ASSIGN_OR_RETURN(lock.position, lock.position ? *lock.position : log_.AwaitCommitted());
       if (position != nullptr) *position = *lock.position;
@@ -51,18 +52,22 @@ absl::StatusOr<bool> JobCoordinator::Drive(const std::string& job, Deadline dead
   }
 }
 
-absl::StatusOr<v1::Position> JobCoordinator::Commit(const std::string& job, const Decision& decision,
-                                                    Deadline deadline) {
+absl::StatusOr<std::optional<v1::Position>> JobCoordinator::Commit(const std::string& job, const Decision& decision,
+                                                                   Deadline deadline) {
   v1::WriteReply reply;
+  bool advanced = false;
   const auto commit = [&](v1::Record record) -> absl::Status {
     record.mutable_job()->set_name(job);
     EMBER_ASSIGN_OR_RETURN(reply, applier_.Commit(std::move(record), deadline));
+    advanced = true;
     return absl::OkStatus();
   };
   v1::Record record;
   if (const ReadyStep* ready = std::get_if<ReadyStep>(&decision)) {
-    absl::Status applied = EmitStep(ledger_.catalog(), *ready, applier_.max_write_bytes(), commit);
+    absl::Status applied = ready->gradients->Emit(ledger_.catalog(), *ready, applier_.max_write_bytes(), commit);
     if (applied.ok()) return reply.position();
+    // A step that advances is no outage, however long it takes.
+    if (absl::IsUnavailable(applied) && advanced) return std::nullopt;
     if (absl::IsUnavailable(applied)) return applied;
     record.mutable_job()->set_failure(absl::StrCat("step ", ready->step, " failed: ", applied.message()));
   } else {

@@ -42,7 +42,9 @@ class JobCoordinator {
   // Carries out decisions until one is Done, and then returns true, or until a Wait runs out.
   absl::StatusOr<bool> Drive(const std::string& job, Deadline deadline,
                              absl::FunctionRef<absl::StatusOr<Decision>()> decide, v1::Position* position = nullptr);
-  absl::StatusOr<v1::Position> Commit(const std::string& job, const Decision& decision, Deadline deadline);
+  // Returns no position if it has applied a further part of a step, and the rest has to wait.
+  absl::StatusOr<std::optional<v1::Position>> Commit(const std::string& job, const Decision& decision,
+                                                     Deadline deadline);
   void SetHolds(const JobSteps& steps, Clock::duration duration);
 
   const Shard shard_;

@@ -13,6 +13,8 @@
 
 namespace emberps::server {
 
+class StepGradients;
+
 // The call is answered.
 struct Done {};
 
@@ -21,11 +23,13 @@ struct Wait {
   Clock::duration timeout;
 };
 
-// A sync step that has all its shares. Commit its records, which EmitStep makes, and ask again.
+// A sync step that has all its shares. Commit its records, which `gradients` makes, and ask again.
 struct ReadyStep {
   uint64_t step;
   // It may hold a part of this step already.
   v1::JobProgress progress;
+  // It lasts for as long as the shares stay the same.
+  std::shared_ptr<StepGradients> gradients;
   // The parts of each share that counts, by rank.
   std::map<uint32_t, std::vector<std::shared_ptr<const v1::ShareRequest>>> shares;
 };

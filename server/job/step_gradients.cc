@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "common/packed.h"
-#include "common/row_sums.h"
 #include "common/status.h"
 #include "common/table_spec.h"
 #include "server/storage/cache/row_arena.h"
@@ -11,90 +10,109 @@
 namespace emberps::server {
 namespace {
 
-struct TableSums {
+// One table's blocks in a step, in the order of the sum.
+struct TableShares {
   std::shared_ptr<Table> table;
-  RowSums sums;
   bool among_senders;
-  size_t senders = 0;
-  std::optional<uint32_t> last_sender;
+  std::vector<const v1::RowBlock*> blocks;
+  // By rank.
+  std::map<uint32_t, size_t> rows;
 };
-// By table id.
-using StepSums = std::map<uint64_t, TableSums>;
 
-absl::Status AddPart(const Catalog& catalog, uint32_t rank, const v1::ShareRequest& part, StepSums& tables) {
-  for (const v1::ShareRequest::Block& block : part.blocks()) {
-    const v1::RowBlock& rows = block.rows();
-    EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, catalog.Find(rows.table()));
-    TableSums empty{table, RowSums(table->dim, NeedsTallies(table->spec)), block.among_senders()};
-    TableSums& entry = tables.try_emplace(table->id, std::move(empty)).first->second;
-    if (entry.table != table) return absl::InvalidArgumentError("two tables of the step have the same id");
-    if (std::exchange(entry.last_sender, rank) != rank) ++entry.senders;
-    std::vector<float> decoded;
-    entry.sums.Add(Unpacked<uint64_t>(rows.ids()), UnpackedFloats(rows.value_type(), rows.values(), decoded),
-                   Unpacked<Tally>(rows.counts()));
+RowSums MeanOf(const TableShares& shares, size_t all_shares) {
+  // Room for every row would be wasted on many shares of the same ids.
+  constexpr size_t kSharesWithRoom = 4;
+  RowSums sums(shares.table->dim, NeedsTallies(shares.table->spec));
+  sums.Reserve(shares.rows.begin()->second * std::min(shares.rows.size(), kSharesWithRoom));
+  std::vector<float> decoded;
+  for (const v1::RowBlock* block : shares.blocks) {
+    sums.Add(Unpacked<uint64_t>(block->ids()), UnpackedFloats(block->value_type(), block->values(), decoded),
+             Unpacked<Tally>(block->counts()));
   }
-  return absl::OkStatus();
+  sums.Divide(shares.among_senders ? shares.rows.size() : all_shares);
+  return sums;
 }
 
 }  // namespace
 
-absl::Status EmitStep(const Catalog& catalog, const ReadyStep& ready, size_t max_bytes,
-                      absl::FunctionRef<absl::Status(v1::Record record)> commit) {
-  StepSums tables;
+absl::StatusOr<StepGradients::Means> StepGradients::Average(const Catalog& catalog, const ReadyStep& ready) {
+  std::map<uint64_t, TableShares> tables;
   for (const auto& [rank, parts] : ready.shares) {
-    for (const auto& part : parts) EMBER_RETURN_IF_ERROR(AddPart(catalog, rank, *part, tables));
+    for (const auto& part : parts) {
+      for (const v1::ShareRequest::Block& block : part->blocks()) {
+        EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, catalog.Find(block.rows().table()));
+        TableShares& shares = tables.try_emplace(table->id, TableShares{table, block.among_senders()}).first->second;
+        if (shares.table != table) return absl::InvalidArgumentError("two tables of the step have the same id");
+        shares.blocks.push_back(&block.rows());
+        shares.rows[rank] += Unpacked<uint64_t>(block.rows().ids()).size();
+      }
+    }
   }
-  size_t total_bytes = 0;
-  for (auto& [id, entry] : tables) {
-    entry.sums.Divide(entry.among_senders ? entry.senders : ready.shares.size());
-    total_bytes += entry.sums.ids().size() * Slot::BytesFor(entry.table->row_floats);
-  }
+  Means means;
+  for (const auto& [id, shares] : tables)
+    means.emplace(id, TableMean{shares.table, MeanOf(shares, ready.shares.size())});
+  return means;
+}
 
-  v1::RowChange change;
-  const auto emit = [&](const v1::JobProgress& progress) {
-    v1::Record record;
-    record.mutable_request()->mutable_rows()->Swap(&change);
-    *record.mutable_job()->mutable_progress() = progress;
-    return commit(std::move(record));
-  };
+absl::Status StepGradients::Emit(const Catalog& catalog, const ReadyStep& ready, size_t max_bytes,
+                                 absl::FunctionRef<absl::Status(v1::Record record)> commit) {
+  if (!means_) {
+    EMBER_ASSIGN_OR_RETURN(means_, Average(catalog, ready));
+  }
   const v1::JobProgress::PartialStep& done = ready.progress.partial();
   const bool resumes = done.step() == ready.step;
   v1::JobProgress progress = ready.progress;
   v1::JobProgress::PartialStep& last_row = *progress.mutable_partial();
   last_row.set_step(ready.step);
+  v1::RowChange change;
   size_t bytes = 0;
-  for (const auto& [table_id, entry] : tables) {
-    std::vector<std::pair<uint64_t, size_t>> order;
-    order.reserve(entry.sums.ids().size());
-    for (const uint64_t id : entry.sums.ids()) order.emplace_back(id, order.size());
-    if (total_bytes > max_bytes || resumes) std::ranges::sort(order);
+  const auto emit = [&] {
+    v1::Record record;
+    record.mutable_request()->mutable_rows()->Swap(&change);
+    *record.mutable_job()->mutable_progress() = progress;
+    bytes = 0;
+    return commit(std::move(record));
+  };
+  // Begins a block that will hold `rows` rows, the greatest of whose ids is `last_id`.
+  const auto add_block = [&](const Table& table, size_t rows, uint64_t last_id) -> v1::RowBlock& {
+    bytes += rows * Slot::BytesFor(table.row_floats);
+    last_row.set_table(table.id);
+    last_row.set_id(last_id);
+    v1::RowBlock& block = *change.add_blocks();
+    block.mutable_table()->set_name(table.spec.name());
+    block.mutable_table()->set_id(table.id);
+    return block;
+  };
 
-    const size_t row_bytes = Slot::BytesFor(entry.table->row_floats);
-    v1::RowBlock* block = nullptr;
-    for (const auto& [id, index] : order) {
-      if (resumes && std::pair(table_id, id) <= std::pair(done.table(), done.id())) continue;
-      if (bytes + row_bytes > max_bytes) {
-        EMBER_RETURN_IF_ERROR(emit(progress));
-        bytes = 0;
-        block = nullptr;
-      }
-      if (block == nullptr) {
-        block = change.add_blocks();
-        block->mutable_table()->set_name(entry.table->spec.name());
-        block->mutable_table()->set_id(table_id);
-      }
-      AppendPacked(*block->mutable_ids(), std::span(&id, 1));
-      AppendPacked(*block->mutable_values(), entry.sums.rows().subspan(index * entry.table->dim, entry.table->dim));
-      if (!entry.sums.tallies().empty()) AppendPacked(*block->mutable_counts(), entry.sums.tallies().subspan(index, 1));
-      bytes += row_bytes;
-      last_row.set_table(table_id);
-      last_row.set_id(id);
+  for (auto& [table_id, mean] : *means_) {
+    const std::span<const uint64_t> ids = mean.rows.ids();
+    if (ids.empty() || (resumes && table_id < done.table())) continue;
+    const bool begun = resumes && table_id == done.table();
+    const size_t row_bytes = Slot::BytesFor(mean.table->row_floats);
+    // A table that goes into this record whole needs no sorting.
+    if (!begun && bytes + ids.size() * row_bytes <= max_bytes) {
+      mean.rows.CopyTo(add_block(*mean.table, ids.size(), std::ranges::max(ids)), 0, ids.size());
+      continue;
+    }
+    if (mean.order.empty()) {
+      mean.order.reserve(ids.size());
+      for (const uint64_t id : ids) mean.order.emplace_back(id, mean.order.size());
+      std::ranges::sort(mean.order);
+    }
+    const auto first =
+        begun ? std::ranges::upper_bound(mean.order, std::pair(done.id(), SIZE_MAX)) : mean.order.begin();
+    for (std::span left(first, mean.order.end()); !left.empty();) {
+      if (bytes > 0 && bytes + row_bytes > max_bytes) EMBER_RETURN_IF_ERROR(emit());
+      const auto rows = left.first(std::clamp<size_t>((max_bytes - bytes) / row_bytes, 1, left.size()));
+      v1::RowBlock& block = add_block(*mean.table, rows.size(), rows.back().first);
+      for (const auto& [id, number] : rows) mean.rows.CopyTo(block, number, 1);
+      left = left.subspan(rows.size());
     }
   }
   progress.Clear();
   progress.set_step(ready.step);
   for (const auto& [rank, parts] : ready.shares) progress.add_counted_ranks(rank);
-  return emit(progress);
+  return emit();
 }
 
 }  // namespace emberps::server

@@ -18,6 +18,7 @@ absl::Status SyncSteps::Receive(v1::ShareRequest& request) {
     share = {.step = request.step(), .num_parts = request.num_parts()};
   }
   if (share.parts.contains(request.part())) return absl::OkStatus();
+  OnSharesChanged();
   if (bytes > kMaxStepBytes) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the shares of one step may take at most ", kMaxStepBytes >> 20, " MB on a server"));
@@ -52,15 +53,19 @@ bool SyncSteps::IsAwaited(uint32_t rank, uint64_t step) const {
 }
 
 void SyncSteps::DiscardOutdated(const v1::StoredJob& change) {
+  const size_t before = shares_.size();
   if (change.has_definition()) shares_.clear();
   for (const auto& [rank, listed] : change.members()) {
     if (job_.member(rank) == nullptr || job_.member(rank)->client() != listed.client()) shares_.erase(rank);
   }
   std::erase_if(shares_, [&](const auto& entry) { return entry.second.step <= change.progress().step(); });
+  if (shares_.size() != before) OnSharesChanged();
 }
 
 void SyncSteps::DiscardIfDead() {
-  if (!shares_.empty() && job_.LiveRanks().empty()) shares_.clear();
+  if (shares_.empty() || !job_.LiveRanks().empty()) return;
+  shares_.clear();
+  OnSharesChanged();
 }
 
 Decision SyncSteps::Decide(const v1::ShareRequest& request, bool held, v1::ShareReply& reply) const {
@@ -78,7 +83,7 @@ Decision SyncSteps::Decide(const v1::ShareRequest& request, bool held, v1::Share
   if (!lapsed.empty()) return job_.FailForLapsed(absl::StrCat("step ", step), lapsed);
   if (held || !reply.waiting_for().empty()) return job_.WaitForOthers();
 
-  ReadyStep ready{step, job_.stored().progress()};
+  ReadyStep ready{step, job_.stored().progress(), gradients_};
   for (const auto& [rank, share] : shares_) {
     if (!HasWholeShare(rank, step) || share.parts.begin()->second->sits_out()) continue;
     for (const auto& [number, part] : share.parts) ready.shares[rank].push_back(part);

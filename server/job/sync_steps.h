@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/job/job_state.h"
+#include "server/job/step_gradients.h"
 
 namespace emberps::server {
 
@@ -34,12 +35,14 @@ class SyncSteps {
     std::map<uint32_t, std::shared_ptr<const v1::ShareRequest>> parts;
   };
 
+  void OnSharesChanged() { gradients_ = std::make_shared<StepGradients>(); }
   bool HasWholeShare(uint32_t rank, uint64_t step) const;
   bool IsAwaited(uint32_t rank, uint64_t step) const;
 
   const JobState& job_;
   // By rank, which is the order of the sum.
   std::map<uint32_t, Share> shares_;
+  std::shared_ptr<StepGradients> gradients_ = std::make_shared<StepGradients>();
 };
 
 }  // namespace emberps::server

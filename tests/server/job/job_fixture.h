@@ -75,7 +75,7 @@ class JobFixture : public testing::Test {
     for (int decisions = 0; decisions < 10; ++decisions) {
       EMBER_ASSIGN_OR_RETURN(const Decision decision, decide());
       if (const ReadyStep* ready = std::get_if<ReadyStep>(&decision)) {
-        EMBER_RETURN_IF_ERROR(EmitStep(catalog_, *ready, rows_per_record_ * Slot::BytesFor(1), commit));
+        EMBER_RETURN_IF_ERROR(ready->gradients->Emit(catalog_, *ready, rows_per_record_ * Slot::BytesFor(1), commit));
       } else if (const v1::StoredJob* change = std::get_if<v1::StoredJob>(&decision)) {
         v1::Record record;
         *record.mutable_job() = *change;

@@ -167,6 +167,26 @@ TEST_F(SyncStepsTest, AHalfAppliedStepGoesOnAfterARestartWithAnotherCache) {
   EXPECT_EQ(Pushed(1), Once(five_rows_));
 }
 
+TEST_F(SyncStepsTest, TheMeanIsKeptFromTryToTryButNotForOtherShares) {
+  const std::vector<Worker> workers = StartJob("sync", 2);
+  commit_ = [](const v1::Record&) { return absl::UnavailableError("the cache is full"); };
+  EXPECT_EQ(Must(Send(Part(workers[0], 1, {{{"a", 1}, 2}}))), kWaiting);
+  EXPECT_ERROR(Send(Part(workers[1], 1, {{{"a", 1}, 4}})), kUnavailable, "full");
+
+  v1::ShareRequest question = Part(workers[0], 1, {}, 0, /*num_parts=*/0);
+  ReadyStep again = std::get<ReadyStep>(Must(machine_->Share(question, shared_)));
+  again.shares.clear();
+  ASSERT_OK(again.gradients->Emit(Catalog({}, {}), again, 1 << 20, [](const v1::Record& record) {
+    EXPECT_THAT(record.request().rows().blocks(), testing::SizeIs(1));
+    return absl::OkStatus();
+  }));
+
+  commit_ = [this](const v1::Record& record) { return Commit(record); };
+  EXPECT_EQ(Must(Send(Part(workers[1], 1, {{{"a", 1}, 8}}, 0, 2))), kIncomplete);
+  EXPECT_EQ(Must(Send(Part(workers[1], 1, {}, 1, 2))), kApplied);
+  EXPECT_EQ(Pushed(1), Once({{{"a", 1}, 5}}));
+}
+
 class SyncStepsModelTest : public SyncStepsTest, public testing::WithParamInterface<int> {};
 
 TEST_P(SyncStepsModelTest, EveryStepIsAppliedOnceThroughRepeatsFailedCommitsAndRestarts) {
