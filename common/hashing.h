@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "absl/strings/string_view.h"
 
@@ -36,5 +37,7 @@ constexpr uint64_t RangeLast(uint32_t range, uint32_t parts) { return RangeFirst
 
 // XXH3, 64 bits, seed 0.
 uint64_t HashBytes(absl::string_view bytes);
+// The same of the pieces joined.
+uint64_t HashPieces(std::span<const absl::string_view> pieces);
 
 }  // namespace emberps

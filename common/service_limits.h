@@ -13,6 +13,8 @@ inline constexpr size_t kMaxConnections = 2048;
 inline constexpr size_t kMaxFollowers = 64;
 // Open streams of the health and reflection services.
 inline constexpr size_t kMaxStreams = 64;
+// Open streams of reads, writes and shares. Beyond them, clients make single calls.
+inline constexpr size_t kMaxRowStreams = 1024;
 
 // A request that carries neither rows nor a manifest.
 inline constexpr size_t kMaxPlainRequestBytes = size_t{64} << 10;

@@ -2,6 +2,7 @@
 
 #include <grpc/impl/codegen/grpc_types.h>
 
+#include "absl/synchronization/mutex.h"
 #include "common/limits.h"
 
 namespace emberps {
@@ -26,6 +27,8 @@ ChannelSettings With(ChannelSettings settings) {
 }
 
 }  // namespace
+
+void SkipDeadlockDetection() { absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore); }
 
 ChannelSettings ClientChannelSettings() {
   return With({

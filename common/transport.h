@@ -15,6 +15,13 @@ using ChannelSettings = std::vector<std::pair<std::string, int>>;
 ChannelSettings ClientChannelSettings();
 ChannelSettings ServerChannelSettings();
 
+// Debian's Abseil looks for cycles whenever gRPC takes a lock. This turns that off for the process, as it is in
+// Abseil's own optimized builds.
+void SkipDeadlockDetection();
+
+// An RPC's name with this suffix is a stream of the same requests, if the server has one.
+inline constexpr const char* kStreamSuffix = "Stream";
+
 // A call carries its token under this key, after this prefix.
 inline constexpr const char* kTokenKey = "authorization";
 inline constexpr const char* kTokenPrefix = "Bearer ";

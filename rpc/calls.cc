@@ -1,26 +1,18 @@
 #include "rpc/calls.h"
 
-#include <grpcpp/channel.h>
-#include <grpcpp/generic/generic_stub.h>
-#include <grpcpp/impl/codegen/proto_utils.h>
-
+#include <algorithm>
 #include <list>
 
 #include "common/random_id.h"
+#include "rpc/lane.h"
 
 namespace emberps {
 namespace {
-
-using google::protobuf::Message;
 
 // How often a wait looks for a reason to end early.
 constexpr Milliseconds kCheckPeriod(100);
 // A server that is silent for longer than this is worth telling the user about.
 constexpr Milliseconds kLongSilence(5000);
-
-std::chrono::system_clock::time_point OnWallClock(Deadline deadline) {
-  return std::chrono::system_clock::now() + (deadline - Clock::now());
-}
 
 absl::Status Stopped() { return absl::CancelledError("the call was stopped"); }
 
@@ -32,44 +24,44 @@ class Calls::Driver {
       : client_(client),
         policy_(policy),
         stop_(std::move(stop)),
+        lane_(client.TakeLane()),
         open_(client.size()),
         error_(stop_.stop_requested() ? Stopped() : client.CheckBeforeCalls()) {}
 
   ~Driver() {
-    for (Call& call : calls_) {
-      if (call.context) call.context->TryCancel();
-    }
-    queue_.Shutdown();
-    void* tag = nullptr;
-    for (bool ok = false; queue_.Next(&tag, &ok);) {
-    }
+    lane_->Cancel();
+    client_.ReturnLane(std::move(lane_));
     for (const Call& call : calls_) client_.link(call.server).CloseNumber(call.number);
   }
 
   const absl::Status& error() const { return error_; }
 
-  void Add(size_t server, const char* method, std::unique_ptr<Exchange> exchange) {
-    while (error_.ok() && open_[server] >= policy_.window) Advance();
+  void Add(size_t server, const char* method, bool streamed, std::unique_ptr<Exchange> exchange) {
+    while (error_.ok() && open_[server] >= policy_.window) Advance(Deadline::max());
     if (!error_.ok()) return;
     ++open_[server];
     const RetrySchedule retries(policy_, client_.link(server).replicas().size(), Clock::now());
-    Call& call = calls_.emplace_back(server, method, std::move(exchange), retries);
+    Call& call = calls_.emplace_back(server, method, streamed, std::move(exchange), retries);
     if (call.exchange->id != nullptr) call.number = client_.link(server).OpenNumber();
     Send(call);
   }
 
-  absl::Status Finish() {
-    while (error_.ok() && !calls_.empty()) Advance();
-    return error_;
+  bool Await(Deadline deadline) {
+    while (error_.ok() && !calls_.empty()) {
+      if (Clock::now() >= deadline) return false;
+      Advance(deadline);
+    }
+    return true;
   }
 
  private:
   struct Call {
-    Call(size_t to, const char* name, std::unique_ptr<Exchange> messages, RetrySchedule schedule)
-        : server(to), method(name), exchange(std::move(messages)), retries(std::move(schedule)) {}
+    Call(size_t to, const char* name, bool on_stream, std::unique_ptr<Exchange> messages, RetrySchedule schedule)
+        : server(to), method(name), streamed(on_stream), exchange(std::move(messages)), retries(std::move(schedule)) {}
 
     const size_t server;
     const char* const method;
+    const bool streamed;
     const std::unique_ptr<Exchange> exchange;
     RetrySchedule retries;
     // Zero unless the request is numbered.
@@ -78,10 +70,8 @@ class Calls::Driver {
     // When the try in flight was sent, or when the next is due.
     Clock::time_point at;
     Link::View sent_under;
-    grpc::Status status;
-    // Null between tries.
-    std::unique_ptr<grpc::ClientContext> context;
-    std::unique_ptr<grpc::ClientAsyncResponseReader<Message>> reader;
+    // False between tries.
+    bool in_flight = false;
   };
 
   void Send(Call& call) {
@@ -99,37 +89,32 @@ class Calls::Driver {
     }
     call.sent_under = link.view();
     if (exchange.seen != nullptr && !policy_.repairing) *exchange.seen = call.sent_under.seen;
-    call.context = std::make_unique<grpc::ClientContext>();
-    client_.connector().Prepare(*call.context);
-    call.context->set_deadline(OnWallClock(call.retries.TryDeadline(call.at)));
+    const Deadline deadline = call.retries.TryDeadline(call.at);
+    const int64_t timeout_ms = std::chrono::ceil<Milliseconds>(deadline - call.at).count();
+    exchange.SetTimeout(std::clamp<int64_t>(timeout_ms, 1, UINT32_MAX));
     call.replica = link.replica();
-    call.reader = grpc::TemplatedGenericStub<Message, Message>(link.replicas()[call.replica].channel)
-                      .PrepareUnaryCall(call.context.get(), absl::StrCat("/emberps.v1.ParameterServer/", call.method),
-                                        *exchange.request_message, &queue_);
-    call.reader->StartCall();
-    call.reader->Finish(exchange.reply_message, &call.status, &call);
+    call.in_flight = true;
+    lane_->Send({&link.replicas()[call.replica], call.method, call.streamed, exchange.request_message,
+                 exchange.reply_message, deadline, &call});
   }
 
-  // Handles the next answer, or whatever has fallen due.
-  void Advance() {
-    Deadline wake = next_check_;
+  // Handles the next answer, or whatever has fallen due before `deadline`.
+  void Advance(Deadline deadline) {
+    Deadline wake = std::min(next_check_, deadline);
     for (const Call& call : calls_) {
-      if (!call.context) wake = std::min(wake, call.at);
+      if (!call.in_flight) wake = std::min(wake, call.at);
     }
-    void* tag = nullptr;
-    bool ok = false;
-    if (queue_.AsyncNext(&tag, &ok, OnWallClock(wake)) == grpc::CompletionQueue::GOT_EVENT) {
-      Call& call = *static_cast<Call*>(tag);
-      const absl::Status outcome = client_.connector().Outcome(call.status, *call.context);
-      call.reader.reset();
-      call.context.reset();
+    if (const std::optional<Lane::Ending> ending = lane_->Next(wake)) {
+      Call& call = *static_cast<Call*>(ending->tag);
+      const absl::Status& outcome = ending->status;
+      call.in_flight = false;
       error_ = outcome.ok() || call.exchange->on_failure ? Complete(call, outcome) : PlanRetry(call, outcome);
     }
     const Clock::time_point now = Clock::now();
-    if (now < wake || !error_.ok()) return;
+    if (now < wake || now >= deadline || !error_.ok()) return;
     for (Call& call : calls_) {
-      if (!call.context && call.at <= now) Send(call);
-      if (call.context && now - call.at > kLongSilence) client_.OnLongWait(call.server, "no answer yet");
+      if (!call.in_flight && call.at <= now) Send(call);
+      if (call.in_flight && now - call.at > kLongSilence) client_.OnLongWait(call.server, "no answer yet");
     }
     if (now >= next_check_) {
       next_check_ = now + kCheckPeriod;
@@ -161,7 +146,7 @@ class Calls::Driver {
   RpcClient& client_;
   const RetryPolicy policy_;
   const std::stop_token stop_;
-  grpc::CompletionQueue queue_;
+  std::unique_ptr<Lane> lane_;
   std::list<Call> calls_;
   // The number of unfinished calls per server.
   std::vector<size_t> open_;
@@ -174,12 +159,17 @@ Calls::Calls(RpcClient& client, const RetryPolicy& policy, std::stop_token stop)
 
 Calls::~Calls() = default;
 
-void Calls::Add(size_t server, const char* method, std::unique_ptr<Exchange> exchange) {
-  driver_->Add(server, method, std::move(exchange));
+void Calls::Add(size_t server, const char* method, bool streamed, std::unique_ptr<Exchange> exchange) {
+  driver_->Add(server, method, streamed, std::move(exchange));
 }
 
 bool Calls::failed() const { return !driver_->error().ok(); }
 
-absl::Status Calls::Finish() { return driver_->Finish(); }
+absl::Status Calls::Finish() {
+  driver_->Await(Deadline::max());
+  return driver_->error();
+}
+
+bool Calls::Await(Deadline deadline) { return driver_->Await(deadline); }
 
 }  // namespace emberps

@@ -13,8 +13,8 @@
 
 namespace emberps {
 
-// A set of RPCs that run side by side, driven by the one thread that uses this object. Each is retried as RetrySchedule
-// decides, and a repeated write is applied once. The first call that is given up ends them all.
+// A set of RPCs that run side by side, driven by the one thread at a time that uses this object. Each is retried as
+// RetrySchedule decides, and a repeated write is applied once. The first call that is given up ends them all.
 class Calls {
  public:
   // A request of `stop` ends the calls with CANCELLED within 100 ms.
@@ -26,18 +26,26 @@ class Calls {
   template <class Request, class Reply>
   void Start(size_t server, Method<Request, Reply> method, Request request,
              std::type_identity_t<std::function<absl::Status(Reply&)>> on_reply = nullptr) {
-    Add(server, method.name, std::make_unique<Typed<Request, Reply>>(std::move(request), std::move(on_reply)));
+    Start(server, method, std::make_shared<Request>(std::move(request)), std::move(on_reply));
+  }
+  // The same for a request that the caller keeps, to send it again later. Its arrays must not change any more.
+  template <class Request, class Reply>
+  void Start(size_t server, Method<Request, Reply> method, std::shared_ptr<Request> request,
+             std::type_identity_t<std::function<absl::Status(Reply&)>> on_reply = nullptr) {
+    Add(server, method.name, method.streamed,
+        std::make_unique<Typed<Request, Reply>>(std::move(request), std::move(on_reply)));
   }
 
   // Like Start, but tries once. `result` gets the reply or the failure, which does not end the other calls.
   template <class Request, class Reply>
   void StartOnce(size_t server, Method<Request, Reply> method, Request request, absl::StatusOr<Reply>& result) {
-    auto exchange = std::make_unique<Typed<Request, Reply>>(std::move(request), [&result](Reply& reply) {
-      result = std::move(reply);
-      return absl::OkStatus();
-    });
+    auto exchange =
+        std::make_unique<Typed<Request, Reply>>(std::make_shared<Request>(std::move(request)), [&result](Reply& reply) {
+          result = std::move(reply);
+          return absl::OkStatus();
+        });
     exchange->on_failure = [&result](const absl::Status& failure) { result = failure; };
-    Add(server, method.name, std::move(exchange));
+    Add(server, method.name, /*streamed=*/false, std::move(exchange));
   }
 
   // Once this is true, Start does nothing.
@@ -45,14 +53,17 @@ class Calls {
 
   // Waits for every call, or for the first error.
   absl::Status Finish();
+  // Waits no longer than until `deadline`, and returns whether Finish would return at once. Another thread may go on.
+  bool Await(Deadline deadline);
 
  private:
   // The messages of a call, and their fields that the retries keep.
   struct Exchange {
     virtual ~Exchange() = default;
     virtual absl::Status OnReply() = 0;
+    virtual void SetTimeout(uint32_t milliseconds) = 0;
 
-    const google::protobuf::Message* request_message = nullptr;
+    std::shared_ptr<const google::protobuf::Message> request_message;
     google::protobuf::Message* reply_message = nullptr;
     v1::RequestId* id = nullptr;
     v1::Position* seen = nullptr;
@@ -63,23 +74,26 @@ class Calls {
 
   template <class Request, class Reply>
   struct Typed final : Exchange {
-    Typed(Request given, std::function<absl::Status(Reply&)> handler)
-        : request(std::move(given)), on_reply(std::move(handler)) {
-      request_message = &request;
+    Typed(std::shared_ptr<Request> given, std::function<absl::Status(Reply&)> handler)
+        : request(*given), on_reply(std::move(handler)) {
+      request_message = std::move(given);
       reply_message = &reply;
       if constexpr (std::is_same_v<Request, v1::WriteRequest>) id = request.mutable_id();
       if constexpr (requires { request.seen(); }) seen = request.mutable_seen();
       if constexpr (requires { reply.position(); }) position = [this] { return reply.position(); };
     }
     absl::Status OnReply() override { return on_reply ? on_reply(reply) : absl::OkStatus(); }
+    void SetTimeout([[maybe_unused]] uint32_t milliseconds) override {
+      if constexpr (requires { request.timeout_ms(); }) request.set_timeout_ms(milliseconds);
+    }
 
-    Request request;
+    Request& request;
     Reply reply;
     std::function<absl::Status(Reply&)> on_reply;
   };
 
   class Driver;
-  void Add(size_t server, const char* method, std::unique_ptr<Exchange> exchange);
+  void Add(size_t server, const char* method, bool streamed, std::unique_ptr<Exchange> exchange);
 
   std::unique_ptr<Driver> driver_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +13,8 @@
 
 namespace emberps {
 
+class Lane;
+
 // One client's connections to a list of servers, which the functions of rpc/calls.h send on. Thread-safe.
 //
 // By itself it prints nothing, returns refusals as the server gave them, and stays usable after any failure. The worker
@@ -20,7 +23,7 @@ class RpcClient {
  public:
   // Contacts nothing yet. An address is HOST:PORT, or one server's replicas as "a|b".
   RpcClient(const std::vector<std::string>& addresses, Connector connector);
-  virtual ~RpcClient() = default;
+  virtual ~RpcClient();
 
   size_t size() const { return links_.size(); }
   // The index of every server, or of `only` that one.
@@ -52,9 +55,15 @@ class RpcClient {
   // Runs when the retries give up with `error`. Returns the error for the caller, or OK to send the call again.
   virtual absl::Status OnGiveUp(const FailedCall& /*call*/, const absl::Status& error) { return error; }
 
+  // Each set of calls has a lane to itself, and leaves it for the next.
+  std::unique_ptr<Lane> TakeLane();
+  void ReturnLane(std::unique_ptr<Lane> lane);
+
   const Connector connector_;
   const uint64_t id_;
   std::deque<Link> links_;
+  Mutex lanes_mutex_;
+  std::vector<std::unique_ptr<Lane>> idle_lanes_ ABSL_GUARDED_BY(lanes_mutex_);
 };
 
 }  // namespace emberps

@@ -81,6 +81,7 @@ struct Connector::State {
 };
 
 absl::StatusOr<Connector> Connector::From(const Environment& environment) {
+  SkipDeadlockDetection();
   const auto file = [&](const char* name) { return NamedFile{name, environment.Get(name).value_or("")}; };
   auto state = std::make_shared<State>();
   EMBER_ASSIGN_OR_RETURN(state->tls,

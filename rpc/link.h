@@ -2,12 +2,12 @@
 
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "common/mutex.h"
@@ -26,8 +26,10 @@ class Link {
   struct Replica {
     std::string address;
     std::shared_ptr<grpc::Channel> channel;
+    // It has refused a stream, and gets single calls until then.
+    mutable std::atomic<Deadline> no_streams_until{};
   };
-  const std::vector<Replica>& replicas() const { return replicas_; }
+  const std::deque<Replica>& replicas() const { return replicas_; }
   // The index of the replica in use.
   size_t replica() const { return replica_; }
   const std::string& address() const { return replicas_[replica_].address; }
@@ -55,7 +57,7 @@ class Link {
 
  private:
   const uint64_t client_;
-  std::vector<Replica> replicas_;
+  std::deque<Replica> replicas_;
   std::atomic<size_t> replica_ = 0;
 
   // Held through a repair, which makes calls of its own.

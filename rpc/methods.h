@@ -13,19 +13,23 @@ class FollowReply;
 class FollowRequest;
 }  // namespace v1
 
+inline constexpr const char* kServicePath = "/emberps.v1.ParameterServer/";
+
 template <class Request, class Reply>
 struct Method {
   const char* name;
+  // Whether its requests may also be sent on a stream.
+  bool streamed = false;
 };
 
 inline constexpr Method<v1::StatusRequest, v1::ServerStatus> kStatus{"Status"};
 inline constexpr Method<v1::FindTableRequest, v1::TableInfo> kFindTable{"FindTable"};
-inline constexpr Method<v1::ReadRequest, v1::ReadReply> kRead{"Read"};
+inline constexpr Method<v1::ReadRequest, v1::ReadReply> kRead{"Read", true};
 inline constexpr Method<v1::ScanRequest, v1::ScanReply> kScan{"Scan"};
-inline constexpr Method<v1::WriteRequest, v1::WriteReply> kWrite{"Write"};
+inline constexpr Method<v1::WriteRequest, v1::WriteReply> kWrite{"Write", true};
 inline constexpr Method<v1::JoinRequest, v1::JoinReply> kJoin{"Join"};
 inline constexpr Method<v1::HeartbeatRequest, v1::HeartbeatReply> kHeartbeat{"Heartbeat"};
-inline constexpr Method<v1::ShareRequest, v1::ShareReply> kShare{"Share"};
+inline constexpr Method<v1::ShareRequest, v1::ShareReply> kShare{"Share", true};
 inline constexpr Method<v1::GatherRequest, v1::GatherReply> kGather{"Gather"};
 inline constexpr Method<v1::LeaveRequest, v1::LeaveReply> kLeave{"Leave"};
 inline constexpr Method<v1::CheckpointRequest, v1::CheckpointReply> kCheckpoint{"Checkpoint"};

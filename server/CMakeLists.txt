@@ -3,4 +3,4 @@ foreach(layer storage table job log database checkpoint serving replication serv
 endforeach()
 
 add_executable(ps_server main.cc)
-target_link_libraries(ps_server PRIVATE emberps_service absl::synchronization)
+target_link_libraries(ps_server PRIVATE emberps_service)

@@ -6,8 +6,8 @@
 #include <future>
 #include <iostream>
 
-#include "absl/synchronization/mutex.h"
 #include "common/status.h"
+#include "common/transport.h"
 #include "config/command_line.h"
 #include "config/server_flags.h"
 #include "server/service/heap_trimmer.h"
@@ -27,8 +27,7 @@ void TuneProcess() {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  // Debian's Abseil looks for cycles whenever gRPC takes a lock.
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  SkipDeadlockDetection();
   // These come back as errors of the call that caused them.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "common/serialized_message.h"
 #include "common/status.h"
 
 namespace emberps::server {
@@ -85,9 +86,12 @@ absl::Status Applier::PinNextRows(Operation& operation, Deadline deadline) {
 
 absl::Status Applier::AppendInOrder(Operation& operation, Deadline deadline) {
   LogEntry& entry = operation.entry;
+  const absl::string_view replayed_bytes = entry.payload;
+  std::optional<SerializedMessage> serialized;
+  std::span<const absl::string_view> bytes;
   if (log_.WritesRecords()) {
-    if (!operation.replayed) entry.payload = entry.record.SerializeAsString();
-    entry.header = FrameHeader::For(entry.payload);
+    bytes = operation.replayed ? std::span(&replayed_bytes, 1) : serialized.emplace(entry.record).pieces();
+    entry.header = FrameHeader::For(bytes);
   }
   const MutexLock order(log_.order_mutex);
   EMBER_RETURN_IF_ERROR(log_.AwaitAppendable(entry, deadline));
@@ -96,7 +100,7 @@ absl::Status Applier::AppendInOrder(Operation& operation, Deadline deadline) {
     if (duplicate) return absl::OkStatus();
   }
   EMBER_RETURN_IF_ERROR(operation.edit.Bind());
-  EMBER_ASSIGN_OR_RETURN(const Catalog::Effects effects, log_.Append(entry));
+  EMBER_ASSIGN_OR_RETURN(const Catalog::Effects effects, log_.Append(entry, bytes));
   operation.appended = true;
   operation.pinned->TakeTurns();
   *operation.reply.mutable_position() = ledger_.position();

@@ -39,13 +39,13 @@ absl::Status CommitLog::AwaitAppendable(const LogEntry& entry, Deadline deadline
   return absl::OkStatus();
 }
 
-absl::StatusOr<Catalog::Effects> CommitLog::Append(LogEntry& entry) {
+absl::StatusOr<Catalog::Effects> CommitLog::Append(LogEntry& entry, absl::Span<const absl::string_view> bytes) {
   const uint64_t sequence = watermarks().appended + 1;
   CHECK(entry.sequence == 0 || entry.sequence == sequence) << "record " << entry.sequence << " comes as " << sequence;
   if (WritesRecords()) {
     // In small segments, what is kept for followers goes a little at a time.
     journal_->StartSegment(capacity_bytes_ / 16);
-    const absl::Status written = journal_->Append(sequence, entry.header, entry.payload);
+    const absl::Status written = journal_->Append(sequence, entry.header, bytes);
     // A round frees only the records from before its start, and needs disk space itself, so it starts early.
     bytes_since_round_ += entry.header.frame_bytes();
     if (!written.ok() || bytes_since_round_ > std::min(capacity_bytes_ / 2, free_disk_bytes_ / 4)) request_flush_();

@@ -23,8 +23,9 @@ struct Watermarks {
 
 struct LogEntry {
   v1::Record record;
-  // The record's bytes and their frame, if the log WritesRecords.
+  // A replayed record's bytes, as it came.
   std::string payload;
+  // Of the record's bytes, if the log WritesRecords.
   FrameHeader header;
   // A replayed record comes with its number. A new one has 0 until it is appended.
   uint64_t sequence = 0;
@@ -50,8 +51,9 @@ class CommitLog {
   Mutex order_mutex ABSL_ACQUIRED_BEFORE(watermarks_mutex_);
   // Waits until the entry is next, if it has a number, and until the journal has room for it.
   absl::Status AwaitAppendable(const LogEntry& entry, Deadline deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mutex);
-  // A failure changes nothing. After a success, MarkApplied must follow.
-  absl::StatusOr<Catalog::Effects> Append(LogEntry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mutex);
+  // `bytes` are those of the header, in pieces. A failure changes nothing. After a success, MarkApplied must follow.
+  absl::StatusOr<Catalog::Effects> Append(LogEntry& entry, absl::Span<const absl::string_view> bytes)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mutex);
   void MarkApplied(uint64_t sequence);
   // Makes an applied record as durable as the options promise.
   absl::Status MakeDurable(uint64_t sequence);

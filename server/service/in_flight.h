@@ -61,6 +61,7 @@ struct InFlight {
   Pool large_bytes{kMaxLargeBytesInFlight};
   Pool followers{kMaxFollowers};
   Pool streams{kMaxStreams};
+  Pool row_streams{kMaxRowStreams};
 };
 
 }  // namespace emberps::server

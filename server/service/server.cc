@@ -1,42 +1,12 @@
 #include "server/service/server.h"
 
 #include <glog/logging.h>
-#include <grpcpp/resource_quota.h>
-#include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server.h>
-#include <grpcpp/server_builder.h>
 
 #include "common/status.h"
-#include "common/transport.h"
 #include "server/service/metrics.h"
 #include "server/service/standard_services.h"
 
 namespace emberps::server {
-namespace {
-
-std::shared_ptr<grpc::ServerCredentials> CredentialsFrom(const TlsFiles& tls) {
-  if (tls.cert.empty()) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions options(tls.ca.empty()
-                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-                                                : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = tls.ca;
-  options.pem_key_cert_pairs.push_back({.private_key = tls.key, .cert_chain = tls.cert});
-  return grpc::SslServerCredentials(options);
-}
-
-void Tune(grpc::ServerBuilder& builder) {
-  for (const auto& [name, value] : ServerChannelSettings()) builder.AddChannelArgument(name, value);
-  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
-  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
-  // With fewer pollers, gRPC ends a thread and starts another for nearly every request.
-  constexpr int kPollers = 64;
-  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kPollers);
-  // Every worker may be waiting for the others, on a thread of its own.
-  constexpr int kThreads = kMaxConnections + kMaxRequestsInFlight + kMaxFollowers + kMaxStreams + kPollers;
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(kMaxTransportBytes).SetMaxThreads(kThreads));
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options, const AccessOptions& access) {
   std::unique_ptr<Server> server(new Server(access));
@@ -57,25 +27,14 @@ Server::~Server() { StopGrpc(); }
 
 absl::Status Server::StartGrpc(const TlsFiles& tls) {
   AddStandardServices(gate_, [this] { return service_.ready(); });
-  grpc::ServerBuilder builder;
-  Tune(builder);
-  gate_.RegisterWith(builder);
-  const std::shared_ptr acceptor = builder.experimental().AddExternalConnectionAcceptor(
-      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, CredentialsFrom(tls));
-  grpc_ = builder.BuildAndStart();
-  if (grpc_ == nullptr) return absl::InvalidArgumentError("gRPC cannot start; its own message is above");
-  listener_->Start([acceptor](int socket) {
-    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{.fd = socket};
-    acceptor->HandleNewConnection(&connection);
-  });
+  EMBER_ASSIGN_OR_RETURN(grpc_, RpcServer::Start(gate_, tls));
+  listener_->Start(std::bind_front(&RpcServer::Accept, grpc_.get()));
   return absl::OkStatus();
 }
 
 void Server::StopGrpc() {
   if (grpc_ == nullptr) return;
   listener_->Stop();
-  // Short, because gRPC also waits for idle clients to answer its goodbye. A request that is cut off is sent again.
-  grpc_->Shutdown(std::chrono::system_clock::now() + Milliseconds(100));
   grpc_.reset();
 }
 

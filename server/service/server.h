@@ -4,11 +4,8 @@
 
 #include "server/service/http_server.h"
 #include "server/service/listener.h"
+#include "server/service/rpc_server.h"
 #include "server/service/service.h"
-
-namespace grpc {
-class Server;
-}
 
 namespace emberps::server {
 
@@ -37,7 +34,7 @@ class Server {
   Gate gate_;
   Service service_{gate_};
   std::unique_ptr<Listener> listener_;
-  std::unique_ptr<grpc::Server> grpc_;
+  std::unique_ptr<RpcServer> grpc_;
   // Held while a page uses the node. The HTTP port outlasts the node, so that a long write-back does not look dead.
   SharedMutex page_mutex_;
   std::unique_ptr<HttpServer> http_;

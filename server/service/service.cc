@@ -33,11 +33,12 @@ bool Service::live() {
 
 template <class Request, class Reply, class Handler>
 void Service::Add(Method<Request, Reply> method, Gate::Rules rules, Handler handler) {
-  gate_.Add<Request, Reply>(absl::StrCat("/emberps.v1.ParameterServer/", method.name), rules,
-                            [this, handler](Call& call, Request& request, Reply& reply) {
-                              Node* node = node_;
-                              return node == nullptr ? NotReady() : handler(*node, call, request, reply);
-                            });
+  const std::string path = absl::StrCat(kServicePath, method.name);
+  gate_.Add<Request, Reply>(path, rules, [this, handler](Call& call, Request& request, Reply& reply) {
+    Node* node = node_;
+    return node == nullptr ? NotReady() : handler(*node, call, request, reply);
+  });
+  if (method.streamed) gate_.AddStreamOf(path);
 }
 
 template <class Request, class Reply, class Handler>
@@ -56,13 +57,14 @@ Service::Service(Gate& gate) : gate_(gate) {
   Add(kFindTable, kQuery, [](Node& node, Call& call, auto& request, auto& reply) {
     return node.FindTable(request, reply, call.WaitDeadline());
   });
-  Add(kRead, {.rights = Rights::kRead, .bulky = true}, [this](Node& node, Call& call, auto& request, auto& reply) {
-    absl::Status status = node.Read(request, reply, [&](size_t bytes) { return call.Reserve(bytes); });
-    if (absl::IsUnavailable(status)) return status;
-    ++reads_;
-    bytes_ += request.ByteSizeLong() + reply.ByteSizeLong();
-    return status;
-  });
+  Add(kRead, {.rights = Rights::kRead, .bulky = true, .brief = true},
+      [this](Node& node, Call& call, auto& request, auto& reply) {
+        absl::Status status = node.Read(request, reply, [&](size_t bytes) { return call.Reserve(bytes); });
+        if (absl::IsUnavailable(status)) return status;
+        ++reads_;
+        bytes_ += request.ByteSizeLong() + reply.ByteSizeLong();
+        return status;
+      });
   Add(kScan, {.rights = Rights::kRead}, [](Node& node, Call& call, auto& request, auto& reply) {
     EMBER_RETURN_IF_ERROR(call.Reserve(kPageBytes));
     return node.Scan(request, reply, call.WaitDeadline());
@@ -80,16 +82,16 @@ Service::Service(Gate& gate) : gate_(gate) {
         return node.Checkpoint(request, reply, call.WaitDeadline());
       });
 
-  AddForPrimary(kWrite, {.rights = Rights::kFull, .bulky = true},
+  AddForPrimary(kWrite, {.rights = Rights::kFull, .bulky = true, .brief = true},
                 [this](Database& database, Call& call, auto& request, auto& reply) {
+                  const Deadline deadline = call.WaitDeadline(request.timeout_ms());
+                  // The journal has no use for it.
+                  request.clear_timeout_ms();
                   if (request.has_rows()) {
-                    const size_t size = request.ByteSizeLong();
-                    // For its record in the journal.
-                    EMBER_RETURN_IF_ERROR(call.Reserve(size));
                     ++writes_;
-                    bytes_ += size;
+                    bytes_ += request.ByteSizeLong();
                   }
-                  return database.Write(std::move(request), reply, call.WaitDeadline());
+                  return database.Write(std::move(request), reply, deadline);
                 });
   AddForPrimary(kShare, {.rights = Rights::kFull, .bulky = true, .permits = nullptr},
                 [this](Database& database, Call& call, auto& request, auto& reply) {
@@ -100,15 +102,16 @@ Service::Service(Gate& gate) : gate_(gate) {
                   // The job keeps the gradients, within kMaxStepBytes, and the last share must not find the others in
                   // its way.
                   call.Unreserve();
-                  return database.jobs().Share(request, reply, call.WaitDeadline());
+                  return database.jobs().Share(request, reply, call.WaitDeadline(request.timeout_ms()));
                 });
   AddForPrimary(kJoin, kJobCall, [](Database& database, Call& call, auto& request, auto& reply) {
     return database.jobs().Join(request, reply, call.WaitDeadline());
   });
-  AddForPrimary(kHeartbeat, kJobCall, [](Database& database, Call&, auto& request, auto&) {
-    database.jobs().Heartbeat(request.client());
-    return absl::OkStatus();
-  });
+  AddForPrimary(kHeartbeat, {.rights = Rights::kFull, .brief = true, .permits = nullptr},
+                [](Database& database, Call&, auto& request, auto&) {
+                  database.jobs().Heartbeat(request.client());
+                  return absl::OkStatus();
+                });
   AddForPrimary(kGather, kJobCall, [](Database& database, Call& call, auto& request, auto& reply) {
     return database.jobs().Gather(request, reply, call.WaitDeadline());
   });

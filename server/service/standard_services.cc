@@ -3,10 +3,8 @@
 #include <google/protobuf/descriptor.pb.h>
 
 #include <algorithm>
-#include <thread>
 #include <vector>
 
-#include "common/status.h"
 #include "common/text.h"
 #include "grpc/health/v1/health.pb.h"
 #include "grpc/reflection/v1alpha/reflection.pb.h"
@@ -25,18 +23,6 @@ constexpr const char* kOurService = "emberps.v1.ParameterServer";
 HealthCheckResponse::ServingStatus HealthOf(const std::string& service, const std::function<bool()>& ready) {
   if (!service.empty() && service != kOurService) return HealthCheckResponse::SERVICE_UNKNOWN;
   return ready() ? HealthCheckResponse::SERVING : HealthCheckResponse::NOT_SERVING;
-}
-
-absl::Status Watch(Stream& stream, const std::function<bool()>& ready) {
-  HealthCheckRequest request;
-  EMBER_ASSIGN_OR_RETURN(const bool asked, stream.Read(request));
-  for (HealthCheckResponse reply; asked && !stream.cancelled(); std::this_thread::sleep_for(Milliseconds(100))) {
-    const HealthCheckResponse::ServingStatus health = HealthOf(request.service(), ready);
-    if (health == reply.status()) continue;
-    reply.set_status(health);
-    if (!stream.Write(reply)) break;
-  }
-  return absl::OkStatus();
 }
 
 // The file, then all that it imports.
@@ -87,13 +73,19 @@ void AddStandardServices(Gate& gate, const std::function<bool()>& ready) {
         if (reply.status() != HealthCheckResponse::SERVICE_UNKNOWN) return absl::OkStatus();
         return absl::NotFoundError("there is no service " + Quoted(request.service()));
       });
-  gate.AddStream("/grpc.health.v1.Health/Watch", [ready](Stream& stream) { return Watch(stream, ready); });
-  gate.AddStream("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", [](Stream& stream) -> absl::Status {
-    for (ServerReflectionRequest request;;) {
-      EMBER_ASSIGN_OR_RETURN(const bool asked, stream.Read(request));
-      if (!asked || !stream.Write(Reflect(request))) return absl::OkStatus();
-    }
-  });
+  gate.Add<HealthCheckRequest, HealthCheckResponse>(
+      "/grpc.health.v1.Health/Watch", {.rights = Rights::kNone, .kind = Gate::Kind::kWatch, .permits = nullptr},
+      [ready](Call&, const HealthCheckRequest& request, HealthCheckResponse& reply) {
+        reply.set_status(HealthOf(request.service(), ready));
+        return absl::OkStatus();
+      });
+  gate.Add<ServerReflectionRequest, ServerReflectionResponse>(
+      "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+      {.rights = Rights::kNone, .kind = Gate::Kind::kStream, .permits = nullptr},
+      [](Call&, const ServerReflectionRequest& request, ServerReflectionResponse& reply) {
+        reply = Reflect(request);
+        return absl::OkStatus();
+      });
 }
 
 }  // namespace emberps::server

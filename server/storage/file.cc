@@ -60,14 +60,15 @@ void File::Prefetch(uint64_t offset, uint64_t bytes) const {
   posix_fadvise(descriptor_.get(), static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_WILLNEED);
 }
 
-absl::Status File::WriteAt(uint64_t offset, std::initializer_list<absl::string_view> pieces) const {
+absl::Status File::WriteAt(uint64_t offset, absl::Span<const absl::string_view> pieces) const {
   std::vector<iovec> left;
+  left.reserve(pieces.size());
   for (const absl::string_view piece : pieces) {
     if (!piece.empty()) left.push_back({const_cast<char*>(piece.data()), piece.size()});
   }
   while (!left.empty()) {
-    const ssize_t count =
-        TEMP_FAILURE_RETRY(pwritev(descriptor_.get(), left.data(), static_cast<int>(left.size()), offset));
+    const ssize_t count = TEMP_FAILURE_RETRY(
+        pwritev(descriptor_.get(), left.data(), std::min(static_cast<int>(left.size()), IOV_MAX), offset));
     if (count < 0) return Failure("write", path_);
     offset += count;
     for (size_t done = count; done > 0;) {

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 #include "common/file_descriptor.h"
 
 // Files with errors as statuses that name the path. A missing file is NOT_FOUND, and any other failure UNAVAILABLE.
@@ -31,7 +32,7 @@ class File {
   // Has the kernel begin to read these bytes, without waiting for them. A failure shows when they are read.
   void Prefetch(uint64_t offset, uint64_t bytes) const;
   // Writes the pieces one after another. A failure may leave some of them written.
-  absl::Status WriteAt(uint64_t offset, std::initializer_list<absl::string_view> pieces) const;
+  absl::Status WriteAt(uint64_t offset, absl::Span<const absl::string_view> pieces) const;
   absl::Status Truncate(uint64_t size) const;
   absl::Status Sync() const;
   // Lets the kernel reuse the memory that caches the synced bytes before `end`.

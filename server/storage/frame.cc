@@ -19,10 +19,10 @@ absl::Status Damage(const File& file, uint64_t offset, absl::string_view what) {
 
 }  // namespace
 
-FrameHeader FrameHeader::For(absl::string_view payload) {
-  return {.version = kVersion,
-          .payload_bytes = static_cast<uint32_t>(payload.size()),
-          .payload_checksum = HashBytes(payload)};
+FrameHeader FrameHeader::For(std::span<const absl::string_view> payload) {
+  FrameHeader header{.version = kVersion, .payload_checksum = HashPieces(payload)};
+  for (const absl::string_view piece : payload) header.payload_bytes += piece.size();
+  return header;
 }
 
 absl::string_view FrameHeader::Seal(uint64_t frame_number) {

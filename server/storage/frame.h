@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -20,7 +21,8 @@ struct FrameHeader {
   uint64_t header_checksum;  // Of the fields above.
 
   // The costly half of making a header, which needs no number yet.
-  static FrameHeader For(absl::string_view payload);
+  static FrameHeader For(std::span<const absl::string_view> payload);
+  static FrameHeader For(absl::string_view payload) { return For(std::span(&payload, 1)); }
   // Completes the header, and returns its bytes.
   absl::string_view Seal(uint64_t frame_number);
 

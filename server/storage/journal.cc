@@ -131,7 +131,7 @@ absl::Status Journal::CutTail(size_t segment_number, uint64_t offset) {
   return segment.file.Sync();
 }
 
-absl::Status Journal::Append(uint64_t sequence, FrameHeader header, absl::string_view payload) {
+absl::Status Journal::Append(uint64_t sequence, FrameHeader header, absl::Span<const absl::string_view> payload) {
   MutexLock lock(mutex_);
   EMBER_RETURN_IF_ERROR(broken_);
   // After a failed first append, the segment for this sequence number is there already.
@@ -147,7 +147,9 @@ absl::Status Journal::Append(uint64_t sequence, FrameHeader header, absl::string
   CHECK_EQ(sequence, offset == 0 ? segment->first_sequence : appended_ + 1) << "the journal would have a gap";
   lock.Unlock();
 
-  absl::Status written = segment->file.WriteAt(offset, {header.Seal(sequence), payload});
+  std::vector<absl::string_view> frame(1 + payload.size(), header.Seal(sequence));
+  std::ranges::copy(payload, frame.begin() + 1);
+  absl::Status written = segment->file.WriteAt(offset, frame);
   const absl::Status undone = written.ok() ? written : segment->file.Truncate(offset);
   lock.Lock();
   broken_.Update(WithContext(undone, kBroken));

@@ -30,7 +30,7 @@ class Journal {
   absl::Status Replay(uint64_t after, Visitor visit);
 
   // Within a segment, `sequence` is one more than the last. A failure leaves the journal as it was.
-  absl::Status Append(uint64_t sequence, FrameHeader header, absl::string_view payload);
+  absl::Status Append(uint64_t sequence, FrameHeader header, absl::Span<const absl::string_view> payload);
 
   // If the last file has at least `min_bytes`, the next record begins a new one, so that all before can be released.
   void StartSegment(uint64_t min_bytes = 0);

@@ -78,7 +78,7 @@ absl::Status CopyOut(const RequestRows& wanted, bool initialize, size_t floats, 
 size_t ReadCost(const Catalog& catalog, const v1::ReadRequest& request) {
   // An id's key, and its place in the cache's lists.
   constexpr size_t kBytesPerId = 32;
-  // The reply exists twice while it is encoded. Warming has no reply, but holds the rows that it fetches.
+  // The rows, and beside them those that were fetched or their condensed form. Warming has only the fetched ones.
   const size_t copies = request.warm_only() ? 1 : 2;
   size_t bytes = 0;
   for (const Asked& asked : request.blocks()) {

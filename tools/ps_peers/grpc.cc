@@ -27,8 +27,9 @@ using grpc::internal::RpcMethod;
 constexpr const char* kPull = "/emberps.Empty/Pull";
 constexpr const char* kPush = "/emberps.Empty/Push";
 
-// As in ps_server: buffers come from the heap, instead of being mapped and faulted in for every call.
-void KeepFreedMemory() {
+// As in ps_server. Buffers come from the heap, instead of being mapped and faulted in for every call.
+void TuneAsEmber() {
+  SkipDeadlockDetection();
   mallopt(M_MMAP_THRESHOLD, 16 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
 }
@@ -103,7 +104,7 @@ class Grpc : public Peer {
 }  // namespace
 
 absl::Status ServeGrpc(size_t dim) {
-  KeepFreedMemory();
+  TuneAsEmber();
   EmptyService service(dim);
   grpc::ServerBuilder builder;
   for (const auto& [name, value] : ServerChannelSettings()) builder.AddChannelArgument(name, value);
@@ -117,7 +118,7 @@ absl::Status ServeGrpc(size_t dim) {
 }
 
 absl::StatusOr<std::unique_ptr<Peer>> StartGrpc(const Workload& workload) {
-  KeepFreedMemory();
+  TuneAsEmber();
   EMBER_ASSIGN_OR_RETURN(std::unique_ptr<ServerProcess> server,
                          ServerProcess::Start({.flags = {kGrpcServerCommand, absl::StrCat("--dim=", workload.dim)},
                                                .program = ProgramBesideThisOne("ps_peers")}));

@@ -27,8 +27,9 @@ constexpr Milliseconds kLongestSleep(10);
 // Follows the HTTP/2 frames that a server sends.
 class ReplyFinder {
  public:
-  // Whether a reply's HEADERS frame begins in these next bytes.
+  // Whether a frame of a reply begins in these next bytes. On a stream, only the first reply has a HEADERS frame.
   bool Find(absl::string_view bytes) {
+    constexpr uint8_t kDataFrame = 0;
     constexpr uint8_t kHeadersFrame = 1;
     bool found = false;
     while (!bytes.empty()) {
@@ -39,7 +40,7 @@ class ReplyFinder {
       if (filled_ < header_.size()) break;
       filled_ = 0;
       payload_left_ = header_[0] << 16 | header_[1] << 8 | header_[2];
-      found |= header_[3] == kHeadersFrame;
+      found |= header_[3] == kDataFrame || header_[3] == kHeadersFrame;
     }
     return found;
   }

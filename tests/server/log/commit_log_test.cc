@@ -37,7 +37,7 @@ class CommitLogTest : public testing::Test {
     entry.header = FrameHeader::For(entry.payload);
     const MutexLock order(log_->order_mutex);
     EMBER_RETURN_IF_ERROR(log_->AwaitAppendable(entry, kExpired));
-    EMBER_RETURN_IF_ERROR(log_->Append(entry).status());
+    EMBER_RETURN_IF_ERROR(log_->Append(entry, {entry.payload}).status());
     return entry.sequence;
   }
 
@@ -189,7 +189,7 @@ TEST_F(CommitLogDeathTest, AGapOrARepeatInTheSequenceStopsTheServer) {
   const auto append = [&](uint64_t sequence) {
     LogEntry entry{.sequence = sequence};
     const MutexLock order(log_->order_mutex);
-    log_->Append(entry).IgnoreError();
+    log_->Append(entry, {entry.payload}).IgnoreError();
   };
   EXPECT_DEATH(append(4), "record 4 comes as 3");
   EXPECT_DEATH(append(2), "record 2 comes as 3");

@@ -162,7 +162,7 @@ TEST_F(ConcurrentReplay, RecoveryFromTheJournalAloneReachesThePrimarysBits) {
   ASSERT_OK(journal->Replay(0, [](uint64_t, const std::string&) { return absl::OkStatus(); }));
   uint64_t sequence = 0;
   for (const std::string& payload : History())
-    ASSERT_OK(journal->Append(++sequence, FrameHeader::For(payload), payload));
+    ASSERT_OK(journal->Append(++sequence, FrameHeader::For(payload), {payload}));
   journal.reset();
   OpenReplica();
   ExpectSameBits();

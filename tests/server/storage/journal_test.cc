@@ -38,7 +38,7 @@ class JournalTest : public testing::Test {
   }
 
   void Append(uint64_t sequence) {
-    RequireOk(journal_->Append(sequence, FrameHeader::For(Payload(sequence)), Payload(sequence)));
+    RequireOk(journal_->Append(sequence, FrameHeader::For(Payload(sequence)), {Payload(sequence)}));
   }
 
   void AppendSegment(uint64_t first, uint64_t last) {
@@ -140,7 +140,7 @@ TEST_F(JournalTest, ADamagedMarkIsReported) {
 TEST_F(JournalTest, ARecordOfANewerVersionIsRefusedRatherThanDropped) {
   FrameHeader header = FrameHeader::For(Payload(1));
   header.version = FrameHeader::kVersion + 1;
-  ASSERT_OK(journal_->Append(1, header, Payload(1)));
+  ASSERT_OK(journal_->Append(1, header, {Payload(1)}));
   EXPECT_ERROR(Reopen(), kFailedPrecondition, absl::StrCat("format version ", header.version));
   EXPECT_EQ(fs::file_size(Segment(1)), kFrameBytes);
 }

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <google/protobuf/message.h>
+
+#include "absl/status/status.h"
+#include "common/deadline.h"
+#include "server/service/dispatcher.h"
+#include "server/service/in_flight.h"
+
+namespace grpc {
+class ByteBuffer;
+class ServerContext;
+}  // namespace grpc
+
+namespace emberps::server {
+
+// Each includes those before it.
+enum class Rights { kNone, kRead, kFull };
+
+// What a handler knows of its call, and what the call holds. A stream has one request at a time. Not thread-safe.
+class Call {
+ public:
+  Call(const grpc::ServerContext& context, InFlight& in_flight, Dispatcher& dispatcher)
+      : context_(context), in_flight_(in_flight), dispatcher_(dispatcher) {}
+
+  // A handler waits briefly, then says what it is waiting for, and the client asks again. So the client can report the
+  // cause before its own deadline, and a stopping server is never held up for long. `timeout_ms` is the request's, or
+  // 0.
+  Deadline WaitDeadline(uint32_t timeout_ms = 0) const;
+
+  absl::Status Require(Rights rights) const;
+
+  // Sets aside this much more memory, until the reply is sent. UNAVAILABLE if the server has too little to spare.
+  absl::Status Reserve(size_t bytes);
+  // For a handler that gives its request away before it waits. A large request stays counted.
+  void Unreserve();
+  // The reply has been sent.
+  void EndRequest();
+
+ private:
+  friend class Gate;
+
+  // Lets other requests be served while this one runs.
+  absl::Status HandOver();
+  // Reserves what a request will take, and parses it.
+  absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& request);
+  absl::Status Serialize(const std::shared_ptr<const google::protobuf::Message>& reply, grpc::ByteBuffer& bytes);
+
+  const grpc::ServerContext& context_;
+  InFlight& in_flight_;
+  Dispatcher& dispatcher_;
+  Rights rights_ = Rights::kNone;
+  Pool::Permit stream_;
+  Pool::Permit memory_;
+  size_t reserved_ = 0;
+};
+
+}  // namespace emberps::server

@@ -1,0 +1,231 @@
+#include "server/service/rpc_server.h"
+
+#include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <atomic>
+#include <optional>
+#include <thread>
+
+#include "common/refusal.h"
+#include "common/transport.h"
+
+namespace emberps::server {
+namespace {
+
+// Every worker may be waiting for the others, on a thread of its own.
+constexpr size_t kMaxThreads =
+    kMaxConnections + kMaxRequestsInFlight + kMaxFollowers + kMaxStreams + Dispatcher::kMaxIdleThreads;
+
+std::shared_ptr<grpc::ServerCredentials> CredentialsFrom(const TlsFiles& tls) {
+  if (tls.cert.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(tls.ca.empty()
+                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                                : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls.ca;
+  options.pem_key_cert_pairs.push_back({.private_key = tls.key, .cert_chain = tls.cert});
+  return grpc::SslServerCredentials(options);
+}
+
+grpc::Status Converted(const absl::Status& status, grpc::ServerContext& context) {
+  if (status.ok()) return grpc::Status::OK;
+  const bool over_limit = absl::IsResourceExhausted(status);
+  if (over_limit) context.AddTrailingMetadata(kLimitTrailer, "1");
+  // The trailer goes out without a reason too, or the client would infer one from the code.
+  v1::Refusal refusal;
+  refusal.set_reason(over_limit ? v1::Refusal::OVER_LIMIT : ReasonOf(status));
+  context.AddTrailingMetadata(kRefusalTrailer, refusal.SerializeAsString());
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+std::string Flattened(const grpc::ByteBuffer& bytes) {
+  grpc::Slice slice;
+  return bytes.DumpToSingleSlice(&slice).ok() ? std::string(slice.begin(), slice.end()) : "";
+}
+
+}  // namespace
+
+struct RpcServer::State {
+  explicit State(Gate& given) : gate(given) {}
+
+  Dispatcher::Task* Poll(bool wait);
+  void ReleaseQueue() {
+    if (--queue_users == 0) queue->Shutdown();
+  }
+
+  Gate& gate;
+  grpc::AsyncGenericService service;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
+  std::unique_ptr<grpc::Server> server;
+  // The server until it has shut down, and each exchange.
+  std::atomic<size_t> queue_users = 1;
+  std::optional<Dispatcher> dispatcher;
+};
+
+// One call, from the wait for it to its end, when it deletes itself. It has one operation under way at a time.
+class RpcServer::Exchange final : public Dispatcher::Task {
+ public:
+  struct Event {
+    Exchange* exchange;
+  };
+
+  explicit Exchange(State& state) : state_(state), call_(context_, state.gate.in_flight(), *state.dispatcher) {
+    ++state_.queue_users;
+    context_.AsyncNotifyWhenDone(&call_ended_);
+    state_.service.RequestCall(&context_, &stream_, state_.queue.get(), state_.queue.get(), &operation_ended_);
+  }
+
+  // Returns whether it has a request to Run.
+  bool Handle(const Event* event, bool ok) {
+    if (event == &call_ended_) {
+      ended_ = true;
+      Release();
+      return false;
+    }
+    switch (operation_) {
+      case Operation::kAccept:
+        if (ok) {
+          Open();
+        } else {
+          // gRPC reports no end of a call that never began.
+          references_ = 1;
+          Release();
+        }
+        return false;
+      case Operation::kRead:
+        if (!ok)
+          Finish(kind() == Gate::Kind::kStream ? absl::OkStatus() : absl::InvalidArgumentError("no request came"));
+        return ok;
+      case Operation::kWrite:
+        call_.EndRequest();
+        if (ok && kind() == Gate::Kind::kWatch) return true;
+        ok ? Read() : Finish(absl::CancelledError());
+        return false;
+      case Operation::kFinish:
+        Release();
+        return false;
+    }
+    return false;
+  }
+
+  void Run() override {
+    grpc::ByteBuffer reply;
+    const absl::Status status =
+        kind() == Gate::Kind::kWatch ? AwaitChange(reply) : state_.gate.Serve(*rpc_, call_, request_, reply);
+    if (!status.ok()) {
+      Finish(status);
+    } else if (kind() == Gate::Kind::kUnary) {
+      operation_ = Operation::kFinish;
+      stream_.WriteAndFinish(reply, {}, grpc::Status::OK, &operation_ended_);
+    } else {
+      operation_ = Operation::kWrite;
+      stream_.Write(reply, &operation_ended_);
+    }
+  }
+
+ private:
+  enum class Operation { kAccept, kRead, kWrite, kFinish };
+
+  Gate::Kind kind() const { return rpc_->rules.kind; }
+
+  void Open() {
+    new Exchange(state_);
+    const absl::StatusOr<const Gate::Rpc*> rpc = state_.gate.Open(context_.method(), call_);
+    if (!rpc.ok()) return Finish(rpc.status());
+    rpc_ = *rpc;
+    Read();
+  }
+
+  void Read() {
+    operation_ = Operation::kRead;
+    stream_.Read(&request_, &operation_ended_);
+  }
+
+  absl::Status AwaitChange(grpc::ByteBuffer& reply) {
+    for (; !ended_; std::this_thread::sleep_for(Milliseconds(100))) {
+      grpc::ByteBuffer request = request_;
+      if (absl::Status status = state_.gate.Serve(*rpc_, call_, request, reply); !status.ok()) return status;
+      if (std::exchange(watched_, Flattened(reply)) != Flattened(reply)) return absl::OkStatus();
+      call_.EndRequest();
+    }
+    return absl::CancelledError();
+  }
+
+  void Finish(const absl::Status& status) {
+    request_.Clear();
+    call_.EndRequest();
+    operation_ = Operation::kFinish;
+    stream_.Finish(Converted(status, context_), &operation_ended_);
+  }
+
+  void Release() {
+    if (--references_ > 0) return;
+    State& state = state_;
+    delete this;
+    state.ReleaseQueue();
+  }
+
+  State& state_;
+  grpc::GenericServerContext context_;
+  grpc::GenericServerAsyncReaderWriter stream_{&context_};
+  Call call_;
+  const Gate::Rpc* rpc_ = nullptr;
+  grpc::ByteBuffer request_;
+  // A watch's last reply.
+  std::optional<std::string> watched_;
+
+  Operation operation_ = Operation::kAccept;
+  Event operation_ended_{this};
+  // It may come at any time, on any thread.
+  Event call_ended_{this};
+  std::atomic<bool> ended_ = false;
+  // One for the operations, and one for the end of the call.
+  std::atomic<int> references_ = 2;
+};
+
+Dispatcher::Task* RpcServer::State::Poll(bool wait) {
+  const gpr_timespec deadline = wait ? gpr_inf_future(GPR_CLOCK_MONOTONIC) : gpr_time_0(GPR_CLOCK_MONOTONIC);
+  void* tag = nullptr;
+  for (bool ok = false; queue->AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT;) {
+    const auto* event = static_cast<const Exchange::Event*>(tag);
+    if (Exchange* exchange = event->exchange; exchange->Handle(event, ok)) return exchange;
+  }
+  return nullptr;
+}
+
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Gate& gate, const TlsFiles& tls) {
+  auto state = std::make_unique<State>(gate);
+  grpc::ServerBuilder builder;
+  for (const auto& [name, value] : ServerChannelSettings()) builder.AddChannelArgument(name, value);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(kMaxTransportBytes));
+  builder.RegisterAsyncGenericService(&state->service);
+  state->queue = builder.AddCompletionQueue();
+  state->acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, CredentialsFrom(tls));
+  state->server = builder.BuildAndStart();
+  if (state->server == nullptr) return absl::InvalidArgumentError("gRPC cannot start; its own message is above");
+  state->dispatcher.emplace(kMaxThreads, std::bind_front(&State::Poll, state.get()));
+  new Exchange(*state);
+  return std::unique_ptr<RpcServer>(new RpcServer(std::move(state)));
+}
+
+RpcServer::RpcServer(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+RpcServer::~RpcServer() {
+  // Short, because gRPC also waits for idle streams and clients. A request that is cut off is sent again.
+  state_->server->Shutdown(std::chrono::system_clock::now() + Milliseconds(100));
+  state_->ReleaseQueue();
+}
+
+void RpcServer::Accept(int socket) {
+  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{.fd = socket};
+  state_->acceptor->HandleNewConnection(&connection);
+}
+
+}  // namespace emberps::server
