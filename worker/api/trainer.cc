@@ -8,7 +8,9 @@ namespace emberps {
 struct Trainer::State {
   State(std::shared_ptr<Session> owner, int thread_index)
       : session(std::move(owner)), index(thread_index), number(session->NextTrainerNumber()) {
-    if (takes_part()) session->communicator().AddTrainer(number);
+    if (!takes_part()) return;
+    session->communicator().AddTrainer(number);
+    batch = session->communicator().NewBatch();
   }
   ~State() {
     if (takes_part()) session->communicator().RemoveTrainer(number);
@@ -85,7 +87,9 @@ absl::Status Trainer::Step() {
   Session::Totals& totals = state_->session->totals();
   ++totals.batches;
   const Clock::time_point start = Clock::now();
-  absl::Status status = state_->session->communicator().Step(state_->number, std::exchange(state_->batch, {}));
+  Communicator& communicator = state_->session->communicator();
+  absl::Status status = communicator.Step(state_->number, std::move(state_->batch));
+  state_->batch = communicator.NewBatch();
   totals.seconds_in_step += SecondsSince(start);
   return status;
 }

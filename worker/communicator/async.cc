@@ -5,6 +5,7 @@
 #include "common/background_task.h"
 #include "worker/communicator/direct.h"
 #include "worker/communicator/merge_queue.h"
+#include "worker/tables/message_plan.h"
 
 namespace emberps {
 namespace {
@@ -17,6 +18,7 @@ class Async final : public DirectCommunicator {
       : DirectCommunicator(context),
         queue_({.capacity = static_cast<size_t>(settings_.send_queue_size),
                 .max_merged = static_cast<size_t>(settings_.max_merge_var_num),
+                .senders = static_cast<size_t>(settings_.thread_pool_size),
                 .idle_time = settings_.send_wait_times * kWaitPeriod},
                cluster_.health()),
         receiver_(std::nullopt, [this] {
@@ -30,22 +32,52 @@ class Async final : public DirectCommunicator {
 
   absl::Status Step(uint64_t /*trainer*/, Batch batch) override { return queue_.Put(std::move(batch)); }
 
-  absl::Status Drain() override { return queue_.Drain(); }
+  absl::Status Drain() override {
+    SendOnThisThread();
+    return queue_.Drain();
+  }
+
   uint64_t QueueDepth() override { return queue_.depth(); }
 
  private:
   void SendUntilClosed() {
     while (std::optional<MergeQueue::Merged> merged = queue_.Take()) {
-      // The trainers get a failure from Health.
-      cluster_.health().Update(Send(*merged)).IgnoreError();
-      queue_.Done(*merged);
+      if (!merged->calls) Start(*merged, cluster_.retry_policy());
+      Finish(*merged);
     }
   }
 
-  absl::Status Send(MergeQueue::Merged& merged) {
+  // A caller that will wait anyway sends a lone batch itself, which spares it the waits for a sender to wake and to
+  // wake it again. Its user may interrupt it, and that must lose no gradient. So it starts no more than it can without
+  // waiting, and leaves the rest to a sender before the calls first look for an interrupt.
+  void SendOnThisThread() {
+    constexpr size_t kMaxBytes = size_t{8} << 20;
+    if (settings_.independent_recv_thread == 0) return;
+    std::optional<MergeQueue::Merged> merged =
+        queue_.TakeOnly([&](const Batch& batch) { return batch.Cost(cluster_, kMessageBytes) <= kMaxBytes; });
+    if (!merged) return;
+    RetryPolicy policy = cluster_.retry_policy();
+    policy.window = SIZE_MAX;
+    const Deadline deadline = Clock::now() + Health::kCheckPeriod / 2;
+    Start(*merged, policy);
+    merged->calls->Await(deadline) ? Finish(*merged) : queue_.GiveBack(*std::move(merged));
+  }
+
+  void Start(MergeQueue::Merged& merged, const RetryPolicy& policy) {
     ++sends_;
     if (settings_.is_sgd_optimizer == 0) merged.sum.Divide(merged.count);
-    EMBER_RETURN_IF_ERROR(WriteRows(cluster_, v1::RowChange::PUSH, merged.sum.Rows(), cluster_.retry_policy()));
+    merged.calls = std::make_unique<Calls>(cluster_, policy);
+    StartPushes(*merged.calls, TakeMessages(merged.sum));
+  }
+
+  void Finish(MergeQueue::Merged& merged) {
+    // The trainers get a failure from Health.
+    cluster_.health().Update(AwaitApplied(merged)).IgnoreError();
+    queue_.Done(merged);
+  }
+
+  absl::Status AwaitApplied(MergeQueue::Merged& merged) {
+    EMBER_RETURN_IF_ERROR(std::exchange(merged.calls, nullptr)->Finish());
     if (settings_.independent_recv_thread == 0) return Refresh();
     const uint64_t before = batches_sent_.fetch_add(merged.count);
     const auto period = static_cast<uint64_t>(settings_.min_send_grad_num_before_recv);

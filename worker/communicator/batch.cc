@@ -2,67 +2,96 @@
 
 #include <algorithm>
 
+#include "worker/tables/message_plan.h"
+
 namespace emberps {
 
-RowSums& Batch::SumsOf(const std::shared_ptr<RemoteTable>& table) {
+std::vector<RowSums>& Batch::SumsOf(const std::shared_ptr<RemoteTable>& table) {
   const auto [index, added] = index_of_.try_emplace(table.get(), entries_.size());
-  if (added) entries_.push_back({table, RowSums(table->dim, table->tallied)});
+  if (added) entries_.push_back({table, std::vector(ranges_, RowSums(table->dim, table->tallied))});
   return entries_[index->second].sums;
 }
 
 void Batch::AddSparse(const std::shared_ptr<RemoteTable>& table, std::span<const uint64_t> ids,
                       std::span<const float> gradients, std::span<const Tally> tallies) {
-  if (!ids.empty()) SumsOf(table).Add(ids, gradients, tallies);
+  if (ids.empty()) return;
+  std::vector<RowSums>& sums = SumsOf(table);
+  if (ranges_ == 1) return sums.front().Add(ids, gradients, tallies);
+  const IdRanges sorted(ids, ranges_);
+  for (uint32_t range = 0; range < ranges_; ++range) {
+    if (!sorted[range].empty()) sums[range].AddAt(sorted[range], ids, gradients, tallies);
+  }
 }
 
 void Batch::AddDense(const std::shared_ptr<RemoteTable>& table, std::span<const float> gradients) {
   const std::span<const uint64_t> ids = table->dense_ids;
   const size_t whole_rows = gradients.size() / table->dim;
-  RowSums& sums = SumsOf(table);
-  sums.Add(ids.first(whole_rows), gradients.first(whole_rows * table->dim));
+  AddSparse(table, ids.first(whole_rows), gradients.first(whole_rows * table->dim), {});
   if (whole_rows == ids.size()) return;
   std::vector<float> padded(table->dim);
   std::ranges::copy(gradients.subspan(whole_rows * table->dim), padded.begin());
-  sums.Add(ids.last(1), padded);
+  AddSparse(table, ids.last(1), padded, {});
 }
 
 void Batch::Merge(Batch other) {
+  if (entries_.empty()) {
+    *this = std::move(other);
+    return;
+  }
   for (Entry& entry : other.entries_) {
-    RowSums& sums = SumsOf(entry.table);
-    if (sums.ids().empty()) {
-      sums = std::move(entry.sums);
-    } else {
-      sums.Add(entry.sums.ids(), entry.sums.rows(), entry.sums.tallies());
+    for (uint32_t range = 0; range < other.ranges_; ++range) {
+      RowSums& added = entry.sums[range];
+      if (other.ranges_ != ranges_) {
+        AddSparse(entry.table, added.ids(), added.rows(), added.tallies());
+      } else if (RowSums& sums = SumsOf(entry.table)[range]; sums.ids().empty()) {
+        sums = std::move(added);
+      } else {
+        sums.Add(added.ids(), added.rows(), added.tallies());
+      }
     }
   }
 }
 
 void Batch::Divide(size_t divisor) {
-  for (Entry& entry : entries_) entry.sums.Divide(divisor);
+  for (Entry& entry : entries_) {
+    for (RowSums& sums : entry.sums) sums.Divide(divisor);
+  }
 }
 
 absl::Status Batch::RemoveDropped() {
   absl::Status status;
   for (const Entry& entry : entries_) status.Update(entry.table->CheckNotDropped());
   if (status.ok()) return status;
-  Batch all = std::exchange(*this, {});
-  std::erase_if(all.entries_, [](const Entry& entry) { return entry.table->dropped.load(); });
-  Merge(std::move(all));
+  Batch all = std::exchange(*this, Batch(ranges_));
+  for (Entry& entry : all.entries_) {
+    if (!entry.table->dropped) SumsOf(entry.table) = std::move(entry.sums);
+  }
   return status;
 }
 
-std::vector<TableRows> Batch::Rows() const {
-  std::vector<TableRows> rows;
-  rows.reserve(entries_.size());
+size_t Batch::Cost(const Cluster& cluster, size_t message_bytes) const {
+  size_t bytes = 0;
   for (const Entry& entry : entries_) {
-    const RowSums& sums = entry.sums;
-    rows.push_back({.table = entry.table.get(),
-                    .ids = sums.ids(),
-                    .values = sums.rows(),
-                    .tallies = sums.tallies(),
-                    .wire_type = entry.table->wire_type});
+    for (const RowSums& sums : entry.sums) bytes += sums.ids().size() * RowCost(cluster, *entry.table, message_bytes);
   }
-  return rows;
+  return bytes;
+}
+
+std::vector<PackedMessage> Batch::TakeMessages(const Cluster& cluster) {
+  if (entries_.empty()) return {};
+  MessagePlan<PackedMessage> plan(cluster, ranges_);
+  for (Entry& entry : entries_) {
+    for (uint32_t range = 0; range < ranges_; ++range) {
+      RowSums sums = std::move(entry.sums[range]);
+      plan.Add(range, *entry.table, sums.ids().size(), [&](PackedMessage& message, size_t first, size_t count) {
+        v1::RowBlock& block = message.blocks.emplace_back(PackedMessage::Block{entry.table.get()}).rows;
+        *block.mutable_table() = entry.table->Ref();
+        count == sums.ids().size() ? sums.MoveTo(block) : sums.CopyTo(block, first, count);
+        EncodeValues(entry.table->wire_type, block);
+      });
+    }
+  }
+  return std::move(plan).Finish();
 }
 
 }  // namespace emberps

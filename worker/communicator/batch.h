@@ -10,17 +10,23 @@
 
 namespace emberps {
 
-// The gradients of one step or several, summed by table and id. Sizes and values have been checked.
+// The gradients of one step or several, summed by table and id. They are divided by range of hashes as they are added,
+// so that each range's sums become a message without another copy. Sizes and values have been checked.
 class Batch {
  public:
   struct Entry {
     std::shared_ptr<RemoteTable> table;
-    RowSums sums;
+    // One per range.
+    std::vector<RowSums> sums;
   };
+
+  Batch() = default;
+  explicit Batch(uint32_t ranges) : ranges_(ranges) {}
 
   void AddSparse(const std::shared_ptr<RemoteTable>& table, std::span<const uint64_t> ids,
                  std::span<const float> gradients, std::span<const Tally> tallies);
   void AddDense(const std::shared_ptr<RemoteTable>& table, std::span<const float> gradients);
+  // An empty batch takes on the other's ranges.
   void Merge(Batch other);
   void Divide(size_t divisor);
 
@@ -28,11 +34,17 @@ class Batch {
   absl::Status RemoveDropped();
 
   const std::vector<Entry>& entries() const { return entries_; }
-  std::vector<TableRows> Rows() const;
+  // The RowCost of all its rows.
+  size_t Cost(const Cluster& cluster, size_t message_bytes) const;
+
+  // Gives the sums away, in an order in which the servers take turns. Unless the batch is empty, its ranges must be a
+  // multiple of the servers. The messages point to its tables.
+  std::vector<PackedMessage> TakeMessages(const Cluster& cluster);
 
  private:
-  RowSums& SumsOf(const std::shared_ptr<RemoteTable>& table);
+  std::vector<RowSums>& SumsOf(const std::shared_ptr<RemoteTable>& table);
 
+  uint32_t ranges_ = 1;
   std::vector<Entry> entries_;
   absl::flat_hash_map<const RemoteTable*, size_t> index_of_;
 };

@@ -42,6 +42,8 @@ class Communicator {
 
   virtual absl::Status Pull(std::span<const RowRead> reads) = 0;
   virtual absl::Status PullDense(RemoteTable& table, std::span<float> values) = 0;
+  // An empty batch, with the ranges that suit this mode's next step.
+  virtual Batch NewBatch() const { return {}; }
   virtual absl::Status Step(uint64_t trainer, Batch batch) = 0;
 
   // Returns when everything stepped so far is applied.

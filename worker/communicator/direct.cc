@@ -1,6 +1,7 @@
 #include "worker/communicator/direct.h"
 
 #include "worker/communicator/changed_rows.h"
+#include "worker/tables/message_plan.h"
 
 namespace emberps {
 
@@ -35,6 +36,13 @@ absl::Status DirectCommunicator::PullDense(RemoteTable& table, std::span<float> 
   if (found == copies_.end()) return absl::NotFoundError("the table is being dropped");
   std::ranges::copy(found->second.values, values.begin());
   return absl::OkStatus();
+}
+
+std::vector<PackedMessage> DirectCommunicator::TakeMessages(Batch& batch) {
+  // A server only keeps the parts of a sync share until it has them all, so small ones would gain nothing.
+  const size_t message_bytes = settings_.mode == Mode::kSync ? kMaxPlannedBytes / 8 * 7 : kMessageBytes;
+  ranges_per_server_ = RangesPerServer(cluster_, batch.Cost(cluster_, message_bytes), message_bytes);
+  return batch.TakeMessages(cluster_);
 }
 
 absl::Status DirectCommunicator::Refresh() {

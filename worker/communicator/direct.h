@@ -19,10 +19,14 @@ class DirectCommunicator : public Communicator {
   void Forget(const RemoteTable& table) override;
   absl::Status Pull(std::span<const RowRead> reads) override;
   absl::Status PullDense(RemoteTable& table, std::span<float> values) override;
+  // It expects a batch as large as the last that was sent.
+  Batch NewBatch() const override { return Batch(ranges_per_server_ * cluster_.size()); }
   // Asks each server once for all the dense tables, and gets only those that have changed.
   absl::Status Refresh() override;
 
  protected:
+  std::vector<PackedMessage> TakeMessages(Batch& batch);
+
   const CommunicatorSettings& settings_;
   Cluster& cluster_;
 
@@ -36,6 +40,7 @@ class DirectCommunicator : public Communicator {
 
   absl::Status Fetch(const std::vector<Copy*>& copies) ABSL_EXCLUSIVE_LOCKS_REQUIRED(refresh_mutex_);
 
+  std::atomic<uint32_t> ranges_per_server_ = 1;
   // Held through a refresh, so that an older answer never replaces a newer one, and to add or remove a copy.
   TimedMutex refresh_mutex_ ABSL_ACQUIRED_BEFORE(copies_mutex_);
   SharedMutex copies_mutex_;

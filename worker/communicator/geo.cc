@@ -59,10 +59,9 @@ class Geo final : public Communicator {
   absl::Status Step(uint64_t /*trainer*/, Batch batch) override {
     std::vector<Use> uses;
     for (const Batch::Entry& entry : batch.entries()) {
-      uses.push_back({.copy = CopyOf(*entry.table),
-                      .ids = entry.sums.ids(),
-                      .gradients = entry.sums.rows(),
-                      .tallies = entry.sums.tallies()});
+      const RowSums& sums = entry.sums.front();
+      uses.push_back(
+          {.copy = CopyOf(*entry.table), .ids = sums.ids(), .gradients = sums.rows(), .tallies = sums.tallies()});
     }
     EMBER_RETURN_IF_ERROR(cluster_.health().Update(Perform(std::move(uses))));
     const MutexLock lock(mutex_);

@@ -9,10 +9,12 @@ class HalfAsync final : public LockstepCommunicator {
   using LockstepCommunicator::LockstepCommunicator;
 
  private:
-  absl::Status Send(const Batch& mean) override {
+  absl::Status Send(std::vector<PackedMessage> mean) override {
     RetryPolicy policy = cluster_.retry_policy();
     policy.window = settings_.thread_pool_size;
-    return WriteRows(cluster_, v1::RowChange::PUSH, mean.Rows(), policy);
+    Calls calls(cluster_, policy);
+    StartPushes(calls, std::move(mean));
+    return calls.Finish();
   }
 };
 

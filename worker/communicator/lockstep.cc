@@ -55,7 +55,7 @@ absl::Status LockstepCommunicator::SendStep() {
   Batch mean;
   for (Batch& batch : batches) mean.Merge(std::move(batch));
   mean.Divide(batches.size());
-  absl::Status status = Send(mean);
+  absl::Status status = Send(TakeMessages(mean));
   if (status.ok()) status = Refresh();
   status = cluster_.health().Update(status);
 

@@ -21,7 +21,7 @@ class LockstepCommunicator : public DirectCommunicator {
 
  private:
   // Returns when the servers have applied `mean`.
-  virtual absl::Status Send(const Batch& mean) = 0;
+  virtual absl::Status Send(std::vector<PackedMessage> mean) = 0;
 
   // Sends the step for all the handles, and releases `mutex_` meanwhile.
   absl::Status SendStep() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -21,8 +21,11 @@ absl::Status MergeQueue::Put(Batch batch) {
 std::optional<MergeQueue::Merged> MergeQueue::Take() {
   const MutexLock merging(merge_mutex_);
   MutexLock lock(mutex_);
-  while (!closed_ && waiting_.empty()) merger_wake_.Wait(mutex_);
+  while (!closed_ && !given_back_ && (waiting_.empty() || unfinished_.size() == options_.senders)) {
+    merger_wake_.Wait(mutex_);
+  }
   if (closed_) return std::nullopt;
+  if (given_back_) return std::exchange(given_back_, std::nullopt);
   Merged merged{.first = taken_};
   unfinished_.insert(merged.first);
   while (!waiting_.empty()) {
@@ -42,9 +45,26 @@ std::optional<MergeQueue::Merged> MergeQueue::Take() {
   return merged;
 }
 
+std::optional<MergeQueue::Merged> MergeQueue::TakeOnly(absl::FunctionRef<bool(const Batch&)> accept) {
+  const MutexLock lock(mutex_);
+  if (waiting_.size() != 1 || !unfinished_.empty() || !accept(waiting_.front())) return std::nullopt;
+  Merged merged{.sum = std::move(waiting_.front()), .count = 1, .first = taken_++};
+  waiting_.pop_front();
+  unfinished_.insert(merged.first);
+  room_.NotifyOne();
+  return merged;
+}
+
+void MergeQueue::GiveBack(Merged merged) {
+  const MutexLock lock(mutex_);
+  given_back_ = std::move(merged);
+  merger_wake_.NotifyOne();
+}
+
 void MergeQueue::Done(const Merged& merged) {
   {
     const MutexLock lock(mutex_);
+    if (unfinished_.size() == options_.senders && !waiting_.empty()) merger_wake_.NotifyOne();
     unfinished_.erase(merged.first);
   }
   done_.NotifyAll();
@@ -53,7 +73,8 @@ void MergeQueue::Done(const Merged& merged) {
 absl::Status MergeQueue::Drain() {
   const MutexLock lock(mutex_);
   const uint64_t end = drain_before_ = put_;
-  merger_wake_.NotifyOne();
+  // A partial merge may be waiting for more.
+  if (!unfinished_.empty()) merger_wake_.NotifyOne();
   return health_.Await(mutex_, done_, [&] {
     mutex_.AssumeHeld();
     return (unfinished_.empty() ? taken_ : *unfinished_.begin()) >= end;

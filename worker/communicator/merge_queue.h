@@ -4,7 +4,9 @@
 #include <optional>
 #include <set>
 
+#include "absl/functional/function_ref.h"
 #include "common/mutex.h"
+#include "rpc/calls.h"
 #include "worker/communicator/batch.h"
 #include "worker/health.h"
 
@@ -16,6 +18,8 @@ class MergeQueue {
   struct Options {
     size_t capacity;
     size_t max_merged;
+    // The most merges that may be on their way at once.
+    size_t senders;
     // A partial merge goes out after this long without a new batch.
     Milliseconds idle_time;
   };
@@ -24,6 +28,8 @@ class MergeQueue {
     size_t count = 0;
     // The number of its first batch. The others follow on.
     uint64_t first = 0;
+    // Null until its pushes have been started.
+    std::unique_ptr<Calls> calls;
   };
 
   MergeQueue(const Options& options, Health& health) : options_(options), health_(health) {}
@@ -34,6 +40,11 @@ class MergeQueue {
 
   // Blocks until there is a merge to send. Returns nothing once the queue is closed.
   std::optional<Merged> Take();
+  // For a thread that is about to drain, and so spares a sender the work: returns the only unfinished batch, if no
+  // sender has taken it and `accept` agrees.
+  std::optional<Merged> TakeOnly(absl::FunctionRef<bool(const Batch&)> accept);
+  // Leaves the rest of such a batch's sending to the next Take.
+  void GiveBack(Merged merged);
   // Reports that the merge has been applied, or the worker has ended.
   void Done(const Merged& merged);
 
@@ -56,6 +67,7 @@ class MergeQueue {
   CondVar room_;
   CondVar done_;
   std::deque<Batch> waiting_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Merged> given_back_ ABSL_GUARDED_BY(mutex_);
   // Batches are numbered from 0.
   uint64_t put_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t taken_ ABSL_GUARDED_BY(mutex_) = 0;

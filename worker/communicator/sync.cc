@@ -9,7 +9,7 @@ class Sync final : public LockstepCommunicator {
   explicit Sync(const Context& context) : LockstepCommunicator(context), job_(context.job) {}
 
  private:
-  absl::Status Send(const Batch& mean) override { return job_.Step(mean.Rows()); }
+  absl::Status Send(std::vector<PackedMessage> mean) override { return job_.Step(std::move(mean)); }
 
   JobClient& job_;
 };

@@ -68,18 +68,31 @@ absl::Status JobClient::Rejoin(size_t server, const RetryPolicy& policy) {
   return CallOne(cluster_, server, kJoin, join_, policy).status();
 }
 
-absl::Status JobClient::Step(std::span<const TableRows> share) {
+absl::Status JobClient::Step(std::vector<PackedMessage> share) {
   const MutexLock lock(mutex_);
   ++step_;
-  return Share(servers_, share, /*sits_out=*/false);
+  return Share(servers_, std::move(share), /*sits_out=*/false);
 }
 
-absl::Status JobClient::Share(std::vector<size_t> servers, std::span<const TableRows> share, bool sits_out) {
-  const Routing routing(cluster_, share);
+absl::Status JobClient::Share(std::vector<size_t> servers, std::vector<PackedMessage> share, bool sits_out) {
   v1::ShareRequest question;
   *question.mutable_member() = join_.member();
   question.set_step(step_);
   question.set_sits_out(sits_out);
+  std::vector<uint32_t> num_parts(cluster_.size());
+  for (const PackedMessage& message : share) ++num_parts[message.server];
+  // They are kept, since a server that restarts needs them again.
+  std::vector<std::shared_ptr<v1::ShareRequest>> parts;
+  for (PackedMessage& message : share) {
+    v1::ShareRequest& part = *parts.emplace_back(std::make_shared<v1::ShareRequest>(question));
+    part.set_part(message.number);
+    part.set_num_parts(num_parts[message.server]);
+    for (auto& [table, rows] : message.blocks) {
+      v1::ShareRequest::Block& block = *part.add_blocks();
+      *block.mutable_rows() = std::move(rows);
+      block.set_among_senders(table->grouping.count > 1);
+    }
+  }
   RetryPolicy policy = cluster_.retry_policy();
   policy.window = send_window_;
   LongWait wait(absl::StrCat("step ", step_), straggler_timeout_);
@@ -88,7 +101,7 @@ absl::Status JobClient::Share(std::vector<size_t> servers, std::span<const Table
   while (!servers.empty()) {
     std::vector<bool> needs_share(cluster_.size());
     Calls calls(cluster_, policy);
-    const auto send = [&](size_t server, v1::ShareRequest request) {
+    const auto send = [&](size_t server, std::shared_ptr<v1::ShareRequest> request) {
       calls.Start(server, kShare, std::move(request), [&states, server](v1::ShareReply& reply) {
         if (reply.state() >= states[server].state()) states[server] = reply;
         return absl::OkStatus();
@@ -96,22 +109,13 @@ absl::Status JobClient::Share(std::vector<size_t> servers, std::span<const Table
     };
     for (const size_t server : servers) {
       needs_share[server] = std::exchange(states[server], {}).state() == v1::ShareReply::INCOMPLETE;
-      if (needs_share[server] && routing.MessagesFor(server) > 0) continue;
-      v1::ShareRequest request = question;
-      request.set_num_parts(needs_share[server] ? 1 : 0);
+      if (needs_share[server] && num_parts[server] > 0) continue;
+      auto request = std::make_shared<v1::ShareRequest>(question);
+      request->set_num_parts(needs_share[server] ? 1 : 0);
       send(server, std::move(request));
     }
-    for (const Routing::Message& message : routing.messages()) {
-      if (!needs_share[message.server] || calls.failed()) continue;
-      v1::ShareRequest request = question;
-      request.set_part(message.number);
-      request.set_num_parts(routing.MessagesFor(message.server));
-      for (const Routing::Slice& slice : message.slices) {
-        v1::ShareRequest::Block& block = *request.add_blocks();
-        routing.Pack(slice, *block.mutable_rows());
-        block.set_among_senders(share[slice.table].table->grouping.count > 1);
-      }
-      send(message.server, std::move(request));
+    for (size_t i = 0; i < share.size(); ++i) {
+      if (needs_share[share[i].server]) send(share[i].server, parts[i]);
     }
     EMBER_RETURN_IF_ERROR(calls.Finish());
     std::erase_if(servers, [&](size_t server) { return states[server].state() == v1::ShareReply::APPLIED; });

@@ -31,7 +31,7 @@ class JobClient {
   bool restarted() const { return restarted_; }
 
   // Sends this worker's share of the next sync step to every server, and waits until all have applied the step.
-  absl::Status Step(std::span<const TableRows> share);
+  absl::Status Step(std::vector<PackedMessage> share);
 
   // Waits at the next barrier.
   absl::StatusOr<v1::BarrierResult> Gather(std::span<const double> values);
@@ -41,7 +41,7 @@ class JobClient {
 
  private:
   absl::Status CatchUp(const std::vector<v1::JoinReply>& replies) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Share(std::vector<size_t> servers, std::span<const TableRows> share, bool sits_out)
+  absl::Status Share(std::vector<size_t> servers, std::vector<PackedMessage> share, bool sits_out)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<v1::GatherReply> GatherAt(std::vector<size_t> servers, std::span<const double> values)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

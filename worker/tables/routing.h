@@ -32,6 +32,36 @@ void PackParts(std::span<const T> all, size_t width, std::span<const uint32_t> p
   for (const uint32_t position : positions) out = CopyRow(&all[position * width], width, out);
 }
 
+// Turns the block's values from floats into that type.
+void EncodeValues(v1::ValueType type, v1::RowBlock& block);
+
+// The positions of some ids, sorted by range of hashes.
+class IdRanges {
+ public:
+  IdRanges(std::span<const uint64_t> ids, uint32_t ranges);
+
+  // They ascend.
+  std::span<const uint32_t> operator[](uint32_t range) const {
+    return std::span(positions_).subspan(bounds_[range], bounds_[range + 1] - bounds_[range]);
+  }
+
+ private:
+  std::vector<uint32_t> positions_;
+  std::vector<uint32_t> bounds_;
+};
+
+// Rows that are ready to go to one server.
+struct PackedMessage {
+  struct Block {
+    const RemoteTable* table;
+    v1::RowBlock rows;
+  };
+  size_t server;
+  // The message's index among those for its server.
+  uint32_t number;
+  std::vector<Block> blocks;
+};
+
 // A batch cut into messages, each for one server and of a size that it takes.
 class Routing {
  public:
@@ -52,16 +82,14 @@ class Routing {
 
   // The messages are ordered so that the servers take turns.
   const std::vector<Message>& messages() const { return messages_; }
-  uint32_t MessagesFor(size_t server) const { return message_counts_[server]; }
 
   void Pack(const Slice& slice, v1::RowBlock& block) const;
 
  private:
   std::span<const TableRows> batch_;
-  // For each table, its positions sorted by range of hashes.
-  std::vector<std::vector<uint32_t>> positions_;
+  // One per table.
+  std::vector<IdRanges> sorted_;
   std::vector<Message> messages_;
-  std::vector<uint32_t> message_counts_;
 };
 
 }  // namespace emberps

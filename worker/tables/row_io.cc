@@ -4,7 +4,6 @@
 
 #include "common/math/codec.h"
 #include "common/text.h"
-#include "rpc/calls.h"
 
 namespace emberps {
 namespace {
@@ -126,6 +125,14 @@ absl::Status WriteRows(Cluster& cluster, v1::RowChange::Operation operation, std
   v1::RowChange kind;
   kind.set_operation(operation);
   return SendChange(cluster, kind, batch, policy, only_server).status();
+}
+
+void StartPushes(Calls& calls, std::vector<PackedMessage> messages) {
+  for (PackedMessage& message : messages) {
+    v1::WriteRequest request;
+    for (PackedMessage::Block& block : message.blocks) *request.mutable_rows()->add_blocks() = std::move(block.rows);
+    calls.Start(message.server, kWrite, std::move(request));
+  }
 }
 
 absl::StatusOr<uint64_t> ShrinkRows(Cluster& cluster, const v1::ShrinkRule& rule, const RemoteTable& table,

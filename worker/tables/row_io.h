@@ -5,6 +5,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "rpc/calls.h"
 #include "worker/tables/routing.h"
 
 // Reading and writing rows of any tables, on all their servers at once. Sizes and values have been checked.
@@ -46,6 +47,9 @@ void ScatterRows(std::span<const float> values, std::span<const uint32_t> positi
 // A failure may leave some messages applied.
 absl::Status WriteRows(Cluster& cluster, v1::RowChange::Operation operation, std::span<const TableRows> batch,
                        const RetryPolicy& policy, std::optional<size_t> only_server = std::nullopt);
+
+// Starts a push of each message.
+void StartPushes(Calls& calls, std::vector<PackedMessage> messages);
 
 // Sends a SHRINK of distinct ids. Returns how many rows with weights it deleted.
 absl::StatusOr<uint64_t> ShrinkRows(Cluster& cluster, const v1::ShrinkRule& rule, const RemoteTable& table,
