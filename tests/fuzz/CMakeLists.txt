@@ -1,10 +1,11 @@
 # The fuzzers link only with clang, in the tree that `./dev fuzz` makes.
 add_library(emberps_fuzzing STATIC fuzzer.cc mutate_message.cc)
 emberps_expose_headers(emberps_fuzzing)
-emberps_use_precompiled(emberps_fuzzing)
 target_link_libraries(emberps_fuzzing PUBLIC emberps_test_support)
+# Its branches say nothing about the product.
+target_compile_options(emberps_fuzzing PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
 
-add_library(emberps_fuzzed_server STATIC fuzzed_server.cc)
+add_library(emberps_fuzzed_server STATIC fuzzed_server.cc sample_requests.cc)
 emberps_use_precompiled(emberps_fuzzed_server)
 target_link_libraries(emberps_fuzzed_server PUBLIC emberps_fuzzing emberps_service)
 

@@ -1,12 +1,13 @@
 // A server verifies, and restores or serves, a checkpoint of any manifest, indexes and blocks, with the right
 // checksums.
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "common/hashing.h"
-#include "server/checkpoint/manifest.h"
 #include "server/checkpoint/restore.h"
 #include "server/storage/frame.h"
 #include "tests/fuzz/fuzzed_server.h"
 #include "tests/fuzz/fuzzer.h"
+#include "tests/fuzz/sample_requests.h"
 
 namespace emberps::fuzz {
 namespace {
@@ -22,13 +23,13 @@ CheckpointFolder FolderOf(const ServerOptions& options) {
   return Required(CheckpointFolder::In(options.checkpoint_dir, kName));
 }
 
-v1::CheckpointReply Complete(Node& server, const v1::CheckpointRequest& request) {
+v1::CheckpointReply Complete(FuzzedServer& server, const v1::CheckpointRequest& request) {
   v1::CheckpointReply reply;
-  while (!reply.done()) Require(server.Checkpoint(request, reply, Soon()));
+  while (!reply.done()) Require(server.Checkpoint(request, reply));
   return reply;
 }
 
-void Save(Node& server, uint64_t id, const v1::CheckpointRequest::Save& save) {
+void Save(FuzzedServer& server, uint64_t id, const v1::CheckpointRequest::Save& save) {
   v1::CheckpointRequest request;
   request.set_operation(id);
   request.set_name(kName);
@@ -39,7 +40,7 @@ void Save(Node& server, uint64_t id, const v1::CheckpointRequest::Save& save) {
   Complete(server, request);
   request.mutable_end();
   v1::CheckpointReply reply;
-  Require(server.Checkpoint(request, reply, Soon()));
+  Require(server.Checkpoint(request, reply));
 }
 
 Input TakeApart(const CheckpointFolder& folder) {
@@ -82,17 +83,44 @@ std::string AssemblePart(std::span<const Piece>& pieces, v1::Part& part) {
   return file;
 }
 
+void StartFrom(const Input& input, Build build, ServerOptions options) {
+  v1::Manifest manifest;
+  if (input.empty() || !manifest.ParseFromString(input.front().bytes)) return;
+  const CheckpointFolder folder = FolderOf(options);
+  std::vector<std::filesystem::path> parts;
+  const absl::Cleanup remove_parts = [&] {
+    for (const std::filesystem::path& part : parts) std::filesystem::remove(part);
+  };
+  std::span<const Piece> pieces = std::span(input).subspan(1);
+  for (int shard = 0; shard < manifest.shards_size(); ++shard) {
+    for (v1::Part& part : *manifest.mutable_shards(shard)->mutable_parts()) {
+      WriteBytes(parts.emplace_back(folder.PartPath(part.save_id(), shard)), AssemblePart(pieces, part));
+    }
+  }
+  const std::string payload = manifest.SerializeAsString();
+  WriteBytes(folder.path() / "MANIFEST", absl::StrCat(FrameHeader::For(payload).Seal(0), payload));
+
+  // The list leaves out a checkpoint whose manifest is refused.
+  if (Required(CheckpointFolder::List(options.checkpoint_dir)).empty()) return;
+  Progress progress;
+  const bool sound = VerifyCheckpoint(folder, manifest, options.shard, progress).ok();
+  (manifest.has_serving_type() ? options.serve : options.restore) = kName;
+  const absl::StatusOr<std::unique_ptr<FuzzedServer>> server = FuzzedServer::Open(build, options);
+  Require(server.ok() || !sound, "it passes verify, and then: " + server.status().ToString());
+  if (server.ok()) (*server)->UseAndClose();
+}
+
 }  // namespace
 
 std::vector<Input> Seeds() {
   std::vector<Input> seeds;
   for (const std::vector<v1::WriteRequest>& history : SampleHistories()) {
-    const ServerOptions options = SmallServer(FreshFolder());
-    const std::unique_ptr<Node> server = Required(Node::Open(options));
+    const ServerOptions options = SmallServer();
+    const std::unique_ptr<FuzzedServer> server = Required(FuzzedServer::Open(Build::kWhole, options));
     v1::CheckpointRequest::Save save;
     save.set_incremental(true);
     for (size_t number = 1; number <= history.size(); ++number) {
-      Require(Write(*server, history[number - 1]));
+      Require(server->Write(history[number - 1]));
       if (number % 4 == 0) Save(*server, number, save);
     }
     seeds.push_back(TakeApart(FolderOf(options)));
@@ -110,27 +138,8 @@ const google::protobuf::Message* MessageOf(char kind) {
 }
 
 void Run(const Input& input) {
-  v1::Manifest manifest;
-  if (input.empty() || !manifest.ParseFromString(input.front().bytes)) return;
-  ServerOptions options = SmallServer(FreshFolder());
-  const CheckpointFolder folder = FolderOf(options);
-  std::span<const Piece> pieces = std::span(input).subspan(1);
-  for (int shard = 0; shard < manifest.shards_size(); ++shard) {
-    for (v1::Part& part : *manifest.mutable_shards(shard)->mutable_parts()) {
-      WriteBytes(folder.PartPath(part.save_id(), shard), AssemblePart(pieces, part));
-    }
-  }
-  std::filesystem::create_directories(folder.path());
-  Require(server::WriteManifestFile(folder.path() / "MANIFEST", manifest));
-
-  Require(CheckpointFolder::List(options.checkpoint_dir).status());
-  if (!folder.ReadManifest().ok()) return;
-  Progress progress;
-  const bool sound = VerifyCheckpoint(folder, manifest, options.shard, progress).ok();
-  (manifest.has_serving_type() ? options.serve : options.restore) = kName;
-  const absl::StatusOr<std::unique_ptr<Node>> server = Node::Open(options);
-  Require(server.ok() || !sound, "it passes verify, and then: " + server.status().ToString());
-  if (server.ok()) UseAndClose(**server);
+  StartFrom(input, Build::kLight, ServerInLastingFolder());
+  if (OnceIn(kInputsPerWholeServer)) StartFrom(input, Build::kWhole, SmallServer());
 }
 
 }  // namespace emberps::fuzz

@@ -1,120 +1,240 @@
 #include "tests/fuzz/fuzzed_server.h"
 
 #include <glog/logging.h>
-#include <google/protobuf/text_format.h>
 
-#include <array>
-
-#include "absl/strings/str_cat.h"
-#include "common/packed.h"
+#include "common/status.h"
 #include "emberps_v1/status.pb.h"
+#include "server/checkpoint/restore.h"
+#include "server/checkpoint/serving_copy.h"
+#include "server/table/row_reads.h"
 #include "tests/fuzz/fuzzer.h"
+#include "tests/fuzz/sample_requests.h"
+#include "tests/support/temp_dir.h"
 
-namespace emberps::fuzz {
+namespace emberps::server {
 namespace {
 
-constexpr std::array<uint64_t, 3> kIds = {0, 7, UINT64_MAX};
-constexpr size_t kDim = 3;
-
-v1::WriteRequest FromText(const std::string& text) {
-  v1::WriteRequest request;
-  Require(google::protobuf::TextFormat::ParseFromString(text, &request), text);
-  return request;
-}
-
-v1::WriteRequest RowsChange(v1::RowChange::Operation operation, const std::string& table, size_t ids, size_t dim) {
-  v1::WriteRequest request;
-  request.mutable_rows()->set_operation(operation);
-  v1::RowBlock& block = *request.mutable_rows()->add_blocks();
-  block.mutable_table()->set_name(table);
-  AppendPacked<uint64_t>(*block.mutable_ids(), std::span(kIds).first(ids));
-  AppendPacked<float>(*block.mutable_values(), std::vector<float>(ids * dim, 0.25F));
-  return request;
-}
-
-std::vector<v1::WriteRequest> SparseHistory(const std::string& spec, size_t state_floats, bool counts) {
-  v1::WriteRequest push = RowsChange(v1::RowChange::PUSH, "t", 3, kDim);
-  *push.mutable_id() = FromText("id { client: 5 number: 2 lowest_open: 1 }").id();
-  v1::WriteRequest assign = RowsChange(v1::RowChange::ASSIGN, "t", 2, kDim);
-  v1::RowBlock& assigned = *assign.mutable_rows()->mutable_blocks(0);
-  AppendPacked<float>(*assigned.mutable_state(), std::vector<float>(2 * state_floats, 1));
-  AppendPacked<uint32_t>(*assigned.mutable_idle_s(), std::array<uint32_t, 2>{0, 100});
-  if (counts) {
-    AppendPacked<float>(*assigned.mutable_counts(), std::vector<float>(6, 2));
-    AppendPacked<float>(*push.mutable_rows()->mutable_blocks(0)->mutable_counts(), std::vector<float>(9, 1));
+class WholeServer final : public fuzz::FuzzedServer {
+ public:
+  absl::Status Start(const ServerOptions& options) {
+    EMBER_ASSIGN_OR_RETURN(node_, Node::Open(options));
+    return absl::OkStatus();
   }
-  v1::WriteRequest shrink = RowsChange(v1::RowChange::SHRINK, "t", 2, 0);
-  shrink.MergeFrom(FromText(counts ? "rows { shrink { decay: 0.5 min_score: 0.1 } }"
-                                   : "rows { shrink { decay: 1 max_idle_s: 50 } }"));
-  return {FromText("id { client: 5 number: 1 lowest_open: 1 } connect {}"),
-          FromText(absl::StrCat("create_table { id: 1 spec { name: 't' dim: ", kDim, " ", spec, " } }")),
-          push,
-          assign,
-          FromText("set_learning_rate { table { name: 't' } lr: 0.5 }"),
-          RowsChange(v1::RowChange::ADD, "t", 3, kDim),
-          shrink,
-          RowsChange(v1::RowChange::REMOVE, "t", 1, 0)};
+
+  absl::Status Write(const v1::WriteRequest& request) override {
+    EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, node_->replica().UseAsPrimary());
+    v1::WriteReply reply;
+    return database->Write(request, reply, Soon());
+  }
+  absl::Status Read(const v1::ReadRequest& request, v1::ReadReply& reply) override {
+    return node_->Read(request, reply, [](size_t /*bytes*/) { return absl::OkStatus(); });
+  }
+  absl::Status Scan(const v1::ScanRequest& request, v1::ScanReply& reply) override {
+    return node_->Scan(request, reply, Soon());
+  }
+  absl::Status Checkpoint(const v1::CheckpointRequest& request, v1::CheckpointReply& reply) override {
+    return node_->Checkpoint(request, reply, Soon());
+  }
+  v1::ServerStatus Describe() override {
+    v1::ServerStatus status;
+    fuzz::Require(node_->Describe(/*brief=*/false, status));
+    return status;
+  }
+  absl::Status Close() override { return node_->Close(); }
+
+ private:
+  static Deadline Soon() { return Clock::now() + std::chrono::seconds(5); }
+
+  std::unique_ptr<Node> node_;
+};
+
+// The parts that are too slow to make for each input, since they have threads.
+struct SharedParts {
+  // The cache keeps the rows of earlier inputs, under key prefixes that are not used again, until they take some room.
+  static SharedParts& For(const ServerOptions& options) {
+    static const TempDir folder;
+    static SharedParts parts{.idle = fuzz::Required(Database::Open(folder.path(), options))};
+    // Without a cache yet, its capacity reads as 0.
+    v1::CacheStatus status;
+    if (parts.cache) parts.cache->Describe(status);
+    if (status.used_bytes() >= status.capacity_bytes() / 16 || parts.next_key_prefix > 1000) {
+      parts.cache = fuzz::Required(RowCache::Create(options.cache_bytes, options.shard, parts.idle->store(), [] {}));
+      parts.next_key_prefix = 1;
+    }
+    return parts;
+  }
+
+  // It takes no records, so its store stays empty and its flusher has nothing to do.
+  std::unique_ptr<Database> idle;
+  std::unique_ptr<RowCache> cache;
+  uint32_t next_key_prefix = 1;
+};
+
+// Connects the parts as Database does.
+class LightServer final : public fuzz::FuzzedServer {
+ public:
+  explicit LightServer(const ServerOptions& options) : shard_(options.shard), shared_(SharedParts::For(options)) {}
+  ~LightServer() override {
+    if (ledger_) shared_.next_key_prefix = std::max(shared_.next_key_prefix, ledger_->TakeKeyPrefix());
+  }
+
+  absl::Status Start(const ServerOptions& options) {
+    EMBER_ASSIGN_OR_RETURN(v1::RecoveryPoint point, LoadCheckpoint(options));
+    point.set_next_key_prefix(shared_.next_key_prefix);
+    EMBER_ASSIGN_OR_RETURN(std::unique_ptr<Journal> journal, Journal::Open(fuzz::JournalFolder(options)));
+    ledger_.emplace(point, StoredCounts());
+    log_.emplace(std::move(journal), options, *ledger_, [] {});
+    applier_.emplace(shard_, *ledger_, *log_, *shared_.cache, shared_.idle->flusher(), point.sequence());
+
+    // From those that the journal names to ones that the cache has not seen.
+    std::map<uint32_t, uint32_t> key_prefixes;
+    Replayer replayer(*applier_);
+    const auto replay = [&](uint64_t sequence, std::string payload) -> absl::Status {
+      EMBER_ASSIGN_OR_RETURN(LogEntry entry, ParseEntry(sequence, std::move(payload)));
+      if (entry.record.request().has_create_table()) {
+        const auto mapped = key_prefixes.try_emplace(entry.record.key_prefix(), ledger_->TakeKeyPrefix()).first;
+        entry.record.set_key_prefix(mapped->second);
+      }
+      return replayer.Add(std::move(entry), Clock::now());
+    };
+    EMBER_RETURN_IF_ERROR(log_->journal().Replay(point.sequence(), replay));
+    EMBER_RETURN_IF_ERROR(replayer.Finish(Clock::now()));
+    log_->EndRecovery();
+    v1::Record start;
+    start.set_epoch(1);
+    return applier_->Commit(start, Clock::now()).status();
+  }
+
+  absl::Status Write(const v1::WriteRequest& request) override {
+    v1::Record record;
+    *record.mutable_request() = request;
+    return applier_->Commit(std::move(record), Clock::now()).status();
+  }
+  absl::Status Read(const v1::ReadRequest& request, v1::ReadReply& reply) override {
+    std::ignore = ReadCost(ledger_->catalog(), request);
+    EMBER_RETURN_IF_ERROR(ledger_->CheckPosition(request.seen()));
+    return ReadRows(ledger_->catalog(), shard_, *shared_.cache, request, reply);
+  }
+  absl::Status Scan(const v1::ScanRequest& /*request*/, v1::ScanReply& /*reply*/) override {
+    return absl::UnimplementedError("a light server stores nothing");
+  }
+  absl::Status Checkpoint(const v1::CheckpointRequest& /*request*/, v1::CheckpointReply& /*reply*/) override {
+    return absl::UnimplementedError("a light server saves nothing");
+  }
+  v1::ServerStatus Describe() override {
+    v1::ServerStatus status;
+    for (const std::shared_ptr<Table>& table : ledger_->catalog().tables()) *status.add_tables() = table->Describe();
+    ledger_->jobs().Tick(Clock::now());
+    ledger_->jobs().Describe(status);
+    return status;
+  }
+  absl::Status Close() override {
+    log_->BeginRound();
+    return absl::OkStatus();
+  }
+
+ private:
+  // Reads it as a restore or --serve does, but into the cache.
+  absl::StatusOr<v1::RecoveryPoint> LoadCheckpoint(const ServerOptions& options) {
+    v1::RecoveryPoint point;
+    const bool serves = !options.serve.empty();
+    if (!serves && options.restore.empty()) return point;
+    EMBER_ASSIGN_OR_RETURN(const CheckpointFolder folder,
+                           CheckpointFolder::In(options.checkpoint_dir, serves ? options.serve : options.restore));
+    EMBER_ASSIGN_OR_RETURN(const v1::Manifest manifest, folder.ReadManifest());
+    for (const v1::SavedShard& saved : manifest.shards()) {
+      point.set_sequence(std::max(point.sequence(), saved.parts().rbegin()->cut_sequence()));
+    }
+    *point.mutable_tables() = manifest.tables();
+    std::deque<ServingCopy> copies;
+    std::vector<RowKey> first_keys;
+    for (v1::StoredTable& table : *point.mutable_tables()) {
+      table.set_key_prefix(shared_.next_key_prefix++);
+      if (serves) table = copies.emplace_back(table, Table(table).value_type).table().Save();
+      first_keys.push_back(Table(table).KeyAt(0));
+      shared_.cache->AddEmptyTable(table.key_prefix());
+    }
+    RowKey previous{};
+    const auto add = [&](uint32_t table, uint64_t hash, absl::string_view row) {
+      const RowKey key{hash, first_keys[table].table, first_keys[table].floats};
+      fuzz::Require(std::exchange(previous, key) < key, "RocksDB would get rows out of order");
+      if (serves) row = copies[table].Convert(row);
+      if (!row.empty()) PutInCache(key, row);
+      return absl::OkStatus();
+    };
+    Progress progress;
+    EMBER_RETURN_IF_ERROR(ReadSavedShard(folder, manifest, shard_, progress, add));
+    return point;
+  }
+
+  // Leaves the row out if the cache is full.
+  void PutInCache(const RowKey& key, absl::string_view row) {
+    fuzz::Require(row.size() == StoredSize(HeaderOf(row), key), "a row has another size than its table's");
+    PinnedRows pinned(*shared_.cache, {&key, 1});
+    if (!pinned.Pin(Clock::now()).ok()) return;
+    fuzz::Require(pinned.Load());
+    pinned.TakeTurns();
+    pinned.Apply(HeaderOf(row).sequence, [&](std::span<const uint32_t> /*positions*/, std::span<Row* const> rows) {
+      row.copy(reinterpret_cast<char*>(rows.front()), row.size());
+    });
+  }
+
+  const Shard shard_;
+  SharedParts& shared_;
+  std::optional<Ledger> ledger_;
+  std::optional<CommitLog> log_;
+  std::optional<Applier> applier_;
+};
+
+template <typename Server>
+absl::StatusOr<std::unique_ptr<fuzz::FuzzedServer>> Started(std::unique_ptr<Server> server,
+                                                            const ServerOptions& options) {
+  EMBER_RETURN_IF_ERROR(server->Start(options));
+  return server;
 }
 
-}  // namespace
-
-ServerOptions SmallServer(const std::filesystem::path& folder) {
+ServerOptions OptionsIn(const std::filesystem::path& folder, Durability durability) {
   FLAGS_minloglevel = google::GLOG_FATAL;
   return {.data_dir = folder / "data",
           .cache_bytes = size_t{1} << 20,
-          .durability = Durability::kJournal,
+          .durability = durability,
           .journal_bytes = size_t{1} << 20,
           .checkpoint_dir = folder / "checkpoints"};
 }
 
-Deadline Soon() { return Clock::now() + std::chrono::seconds(5); }
+}  // namespace
+}  // namespace emberps::server
 
-absl::Status Read(Node& server, const v1::ReadRequest& request, v1::ReadReply& reply) {
-  return server.Read(request, reply, [](size_t /*bytes*/) { return absl::OkStatus(); });
+namespace emberps::fuzz {
+
+ServerOptions SmallServer() { return server::OptionsIn(FreshFolder(), Durability::kJournal); }
+
+ServerOptions ServerInLastingFolder() {
+  static const TempDir folder;
+  return server::OptionsIn(folder.path(), Durability::kPeriodic);
 }
 
-absl::Status Write(Node& server, const v1::WriteRequest& request) {
-  v1::WriteReply reply;
-  return Required(server.replica().UseAsPrimary())->Write(request, reply, Soon());
+std::filesystem::path JournalFolder(const ServerOptions& options) {
+  return options.data_dir / "state" / server::DataDir::kJournalFolder;
 }
 
-std::vector<std::vector<v1::WriteRequest>> SampleHistories() {
-  return {SparseHistory("sgd { momentum: 0.9 } uniform {}", kDim, false),
-          SparseHistory("adagrad {} normal {} value_type: FLOAT16 admit_count: 2", kDim, true),
-          SparseHistory("rowwise_adagrad {} value_type: BFLOAT16 admit_probability: 0.5", 1, false),
-          SparseHistory("adam {} keep_counts: true average_occurrences: true max_weight: 1", 2 * kDim + 2, true),
-          SparseHistory("ftrl { l1: 0.1 } admit_score: 1 expire_after_s: 1000", 2 * kDim, true),
-          {FromText("create_table { id: 1 spec { name: 't' shape: [2, 3] adam {} } }"),
-           FromText("mark_filled { name: 't' }"), FromText("create_table { id: 2 spec { name: 'u' dim: 1 sgd {} } }"),
-           FromText("drop_table { name: 'u' }")}};
+absl::StatusOr<std::unique_ptr<FuzzedServer>> FuzzedServer::Open(Build build, const ServerOptions& options) {
+  return build == Build::kLight ? server::Started(std::make_unique<server::LightServer>(options), options)
+                                : server::Started(std::make_unique<server::WholeServer>(), options);
 }
 
-v1::ReadRequest SampleRead() {
-  v1::ReadRequest request;
-  request.set_missing(v1::ReadRequest::INITIAL_VALUE);
-  request.add_blocks()->mutable_table()->set_name("t");
-  AppendPacked<uint64_t>(*request.mutable_blocks(0)->mutable_ids(), kIds);
-  return request;
-}
-
-void UseAndClose(Node& server) {
-  v1::ServerStatus status;
-  Require(server.Describe(/*brief=*/false, status));
+void FuzzedServer::UseAndClose() {
+  const v1::ServerStatus status = Describe();
   for (const v1::TableInfo& table : status.tables()) {
-    const std::string& name = table.spec().name();
-    v1::ReadRequest read = SampleRead();
-    read.mutable_blocks(0)->mutable_table()->set_name(name);
     v1::ReadReply rows;
-    Read(server, read, rows).IgnoreError();
-    if (server.replica().UseAsPrimary().ok()) {
-      Write(server, RowsChange(v1::RowChange::PUSH, name, kIds.size(), table.spec().dim())).IgnoreError();
-    }
+    Read(SampleRead(table.spec().name()), rows).IgnoreError();
+    Write(SamplePush(table.spec())).IgnoreError();
     v1::ScanRequest scan;
-    scan.mutable_table()->set_name(name);
+    scan.mutable_table()->set_name(table.spec().name());
     v1::ScanReply page;
-    server.Scan(scan, page, Soon()).IgnoreError();
+    Scan(scan, page).IgnoreError();
   }
-  server.Close().IgnoreError();
+  Close().IgnoreError();
 }
 
 }  // namespace emberps::fuzz

@@ -1,6 +1,7 @@
 // libFuzzer's entry points.
 #include "tests/fuzz/fuzzer.h"
 
+#include <algorithm>
 #include <fstream>
 #include <iostream>
 #include <memory>
@@ -17,8 +18,12 @@ namespace {
 // Before each piece's kind.
 constexpr absl::string_view kSeparator = "\n#piece ";
 
+bool searching = false;
+uint64_t inputs_run = 0;
+
 Input Decode(const uint8_t* data, size_t size) {
   Input input;
+  input.reserve(16);
   const absl::string_view bytes(reinterpret_cast<const char*>(data), size);
   for (const absl::string_view piece : absl::StrSplit(bytes, kSeparator, absl::SkipEmpty())) {
     input.push_back({piece.front(), std::string(piece.substr(1))});
@@ -32,12 +37,15 @@ std::string Encode(const Input& input) {
   return bytes;
 }
 
-void MutateInput(Input& input, std::mt19937& random) {
+void MutateInput(Input& input, std::minstd_rand& random) {
   Piece& piece = input[random() % input.size()];
-  if (random() % 16 == 0) {
+  if (input.size() > 1 && random() % 4 == 0) {
+    // Often, since libFuzzer then keeps the shorter input if it finds as much, and short inputs run faster.
+    input.erase(input.begin() + (&piece - input.data()));
+  } else if (random() % 16 == 0) {
     const Piece moved = piece;
     if (random() % 2 == 0) input.erase(input.begin() + (&piece - input.data()));
-    if (random() % 2 == 0) input.insert(input.begin() + random() % (input.size() + 1), moved);
+    input.insert(input.begin() + random() % (input.size() + 1), moved);
   } else if (const google::protobuf::Message* prototype = MessageOf(piece.kind); prototype && random() % 16 != 0) {
     const std::unique_ptr<google::protobuf::Message> message(prototype->New());
     message->ParseFromString(piece.bytes);
@@ -49,6 +57,8 @@ void MutateInput(Input& input, std::mt19937& random) {
 }
 
 }  // namespace
+
+bool OnceIn(uint64_t inputs) { return !searching || inputs_run % inputs == 0; }
 
 void Require(bool condition, absl::string_view what) {
   if (condition) return;
@@ -65,8 +75,9 @@ std::filesystem::path FreshFolder() {
 }
 
 void WriteBytes(const std::filesystem::path& path, absl::string_view bytes) {
-  std::filesystem::create_directories(path.parent_path());
-  Require((std::ofstream(path, std::ios::binary) << bytes).flush().good(), "cannot write " + path.string());
+  std::ofstream file(path, std::ios::binary);
+  if (!file.is_open() && std::filesystem::create_directories(path.parent_path())) file.open(path, std::ios::binary);
+  Require((file << bytes).flush().good(), "cannot write " + path.string());
 }
 
 std::string ReadBytes(const std::filesystem::path& path) {
@@ -80,6 +91,7 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   google::protobuf::SetLogHandler(nullptr);
   const std::filesystem::path corpus = (*argv)[*argc - 1];
   if (!std::filesystem::is_directory(corpus)) return 0;
+  searching = std::count(*argv, *argv + *argc, absl::string_view("-runs=0")) == 0;
   int number = 0;
   for (const Input& seed : Seeds()) WriteBytes(corpus / absl::StrCat("seed-", number++), Encode(seed));
   return 0;
@@ -88,12 +100,13 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
   Input input = Decode(data, size);
   if (input.empty()) return size;
-  std::mt19937 random(seed);
+  std::minstd_rand random(seed);
   MutateInput(input, random);
   return Encode(input).copy(reinterpret_cast<char*>(data), most);
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  ++inputs_run;
   Run(Decode(data, size));
   return 0;
 }

@@ -23,6 +23,10 @@ std::vector<Input> Seeds();
 const google::protobuf::Message* MessageOf(char kind);
 void Run(const Input& input);
 
+// For a slow check. During a search, it is true of one input in so many. When files or a corpus are only repeated, it
+// is true of every input, so that a finding shows again.
+bool OnceIn(uint64_t inputs);
+
 // Ends the process, which makes the input a finding.
 void Require(bool condition, absl::string_view what);
 inline void Require(const absl::Status& status) { Require(status.ok(), status.message()); }
@@ -34,6 +38,7 @@ T Required(absl::StatusOr<T> result) {
 
 // An empty folder. The next call empties it again.
 std::filesystem::path FreshFolder();
+// Makes the folders that it lacks.
 void WriteBytes(const std::filesystem::path& path, absl::string_view bytes);
 std::string ReadBytes(const std::filesystem::path& path);
 

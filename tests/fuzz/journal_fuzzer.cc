@@ -4,6 +4,7 @@
 #include "server/storage/journal.h"
 #include "tests/fuzz/fuzzed_server.h"
 #include "tests/fuzz/fuzzer.h"
+#include "tests/fuzz/sample_requests.h"
 
 namespace emberps::fuzz {
 namespace {
@@ -16,18 +17,35 @@ std::string Framed(uint64_t number, const std::string& payload) {
   return absl::StrCat(FrameHeader::For(payload).Seal(number), payload);
 }
 
+void StartOn(const Input& input, Build build, const ServerOptions& options) {
+  std::string segment;
+  std::string synced(sizeof(uint64_t), '\0');
+  uint64_t sequence = 0;
+  for (const auto& [kind, bytes] : input) {
+    if (kind == kSynced) {
+      synced = bytes;
+    } else {
+      segment += kind == kRecord ? Framed(++sequence, bytes) : bytes;
+    }
+  }
+  const std::filesystem::path folder = JournalFolder(options);
+  WriteBytes(folder / "SYNCED", Framed(0, synced));
+  WriteBytes(folder / "00000000000000000001.log", segment);
+  if (const auto server = FuzzedServer::Open(build, options); server.ok()) (*server)->UseAndClose();
+}
+
 }  // namespace
 
 std::vector<Input> Seeds() {
   std::vector<Input> seeds;
   for (const std::vector<v1::WriteRequest>& history : SampleHistories()) {
-    const ServerOptions options = SmallServer(FreshFolder());
+    const ServerOptions options = SmallServer();
     {
-      const std::unique_ptr<Node> server = Required(Node::Open(options));
-      for (const v1::WriteRequest& request : history) Require(Write(*server, request));
+      const std::unique_ptr<FuzzedServer> server = Required(FuzzedServer::Open(Build::kLight, options));
+      for (const v1::WriteRequest& request : history) Require(server->Write(request));
     }
     Input& seed = seeds.emplace_back();
-    Require(Required(Journal::Open(options.data_dir / "state/journal"))
+    Require(Required(Journal::Open(JournalFolder(options)))
                 ->Replay(0, [&](uint64_t /*sequence*/, const std::string& payload) {
                   seed.push_back({kRecord, payload});
                   return absl::OkStatus();
@@ -45,19 +63,12 @@ const google::protobuf::Message* MessageOf(char kind) {
 }
 
 void Run(const Input& input) {
-  const ServerOptions options = SmallServer(FreshFolder());
-  const std::filesystem::path folder = Required(DataDir::Open(options.data_dir, options.shard)).state() / "journal";
-  std::string segment;
-  uint64_t sequence = 0;
-  for (const auto& [kind, bytes] : input) {
-    if (kind == kSynced) {
-      WriteBytes(folder / "SYNCED", Framed(0, bytes));
-    } else {
-      segment += kind == kRecord ? Framed(++sequence, bytes) : bytes;
-    }
-  }
-  WriteBytes(folder / "00000000000000000001.log", segment);
-  if (const absl::StatusOr<std::unique_ptr<Node>> server = Node::Open(options); server.ok()) UseAndClose(**server);
+  StartOn(input, Build::kLight, ServerInLastingFolder());
+  if (!OnceIn(kInputsPerWholeServer)) return;
+  const ServerOptions options = SmallServer();
+  // A whole server refuses a directory that no server has claimed.
+  Require(DataDir::Open(options.data_dir, options.shard).status());
+  StartOn(input, Build::kWhole, options);
 }
 
 }  // namespace emberps::fuzz

@@ -15,13 +15,13 @@ namespace {
 
 using google::protobuf::FieldDescriptor;
 
-uint64_t AnyNumber(std::mt19937& random) {
+uint64_t AnyNumber(std::minstd_rand& random) {
   if (random() % 2 == 0) return random() % 9;
   // Beside a power of two, or 2^64.
   return (uint64_t{2} << random() % 64) + random() % 3 - 1;
 }
 
-double AnyDouble(std::mt19937& random) {
+double AnyDouble(std::minstd_rand& random) {
   using Limits = std::numeric_limits<double>;
   constexpr std::array kValues = {
       0.0, 0.5, 1.0, 3.0, 1e-300, 1e-40, 1e38, 1e300, Limits::infinity(), Limits::quiet_NaN()};
@@ -29,7 +29,7 @@ double AnyDouble(std::mt19937& random) {
 }
 
 // By way of the wire format, where a value replaces a single one and joins repeated ones, and an enum may be unknown.
-void MergeNumber(google::protobuf::Message& message, const FieldDescriptor& field, std::mt19937& random) {
+void MergeNumber(google::protobuf::Message& message, const FieldDescriptor& field, std::minstd_rand& random) {
   google::protobuf::UnknownFieldSet value;
   if (field.type() == FieldDescriptor::TYPE_DOUBLE) {
     value.AddFixed64(field.number(), std::bit_cast<uint64_t>(AnyDouble(random)));
@@ -51,7 +51,7 @@ void MutateBytes(std::string& bytes) {
   bytes.resize(LLVMFuzzerMutate(reinterpret_cast<uint8_t*>(bytes.data()), size, bytes.size()));
 }
 
-void MutateMessage(google::protobuf::Message& message, std::mt19937& random) {
+void MutateMessage(google::protobuf::Message& message, std::minstd_rand& random) {
   const google::protobuf::Descriptor& type = *message.GetDescriptor();
   const google::protobuf::Reflection& access = *message.GetReflection();
   if (type.field_count() == 0) return;

@@ -11,6 +11,6 @@ namespace emberps::fuzz {
 void MutateBytes(std::string& bytes);
 
 // Changes, adds or removes one field, at any depth.
-void MutateMessage(google::protobuf::Message& message, std::mt19937& random);
+void MutateMessage(google::protobuf::Message& message, std::minstd_rand& random);
 
 }  // namespace emberps::fuzz
