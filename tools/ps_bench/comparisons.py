@@ -56,10 +56,10 @@ def shapes() -> Iterator[Result]:
             floor, ours = alternate(3, baseline, contestant)
         yield Result(f"Dimension {dim}, 2 million rows", rate(ours), "the floor", ratios(ours, floor))
     with started(*STEP) as contestant:
-        for batch in (64, 1024, 262_144):
+        for batch, target in ((64, "0.25"), (1024, "0.35"), (262_144, "")):
             with started(*FLOOR, "--batch", batch) as baseline:
-                floor, ours = alternate(3, baseline, (contestant, f"--batch {batch}"))
-            yield Result(f"Batches of {batch:,}", rate(ours), "the floor", ratios(ours, floor))
+                floor, ours = alternate(9, baseline, (contestant, f"--batch {batch}"))
+            yield Result(f"Batches of {batch:,}", rate(ours), "the floor", ratios(ours, floor), target)
 
 
 def large() -> Iterator[Result]:
@@ -73,7 +73,7 @@ def sustained() -> Iterator[Result]:
     with started(*FLOOR, "--seconds", 3) as baseline, started(*STEP, "--seconds", 120, "--settle") as contestant:
         before, ours, after = baseline.measure(), contestant.measure(), baseline.measure()
     yield Result(
-        "2 minutes on end", rate([ours]), "the floor before and after", ratios([ours] * 2, [before, after]), "0.45"
+        "2 minutes on end", rate([ours]), "the floor before and after", ratios([ours] * 2, [before, after]), "0.55"
     )
     yield Result("The slowest step", f"{ours['slowest_step_ms']:.0f} ms", target="250")
     yield memory(ours)
@@ -95,7 +95,7 @@ def lookups() -> Iterator[Result]:
         f"{median(idle, 'p50_us'):.0f} µs",
         against,
         ratios(idle, empty, "p50_us"),
-        "1.5 at most",
+        "1.4 at most",
     )
     yield Result(
         "The same under training, p99",
@@ -126,7 +126,7 @@ def paddle() -> Iterator[Result]:
     for name, each in (("Paddle", theirs), ("`ps_train`", ours)):
         score = f"{name}: AUC {median(each, 'auc'):.4f}, log loss {median(each, 'logloss'):.4f}"
         yield Result(score, f"{median(each, 'samples_per_s'):,.0f} samples/s")
-    yield Result("`ps_train`", "", "Paddle", ratios(ours, theirs, "samples_per_s"), "3")
+    yield Result("`ps_train`", "", "Paddle", ratios(ours, theirs, "samples_per_s"), "4")
 
 
 def checkpoints() -> Iterator[Result]:
