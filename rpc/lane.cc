@@ -13,6 +13,8 @@ namespace {
 
 // How long a server that has refused a stream gets single calls.
 constexpr std::chrono::seconds kStreamPause(10);
+// Per replica and method. A burst of requests must not keep a server's streams from other clients for good.
+constexpr size_t kMaxIdleStreams = 5;
 
 std::chrono::system_clock::time_point OnWallClock(Deadline deadline) {
   return std::chrono::system_clock::now() + (deadline - Clock::now());
@@ -121,6 +123,7 @@ std::optional<Lane::Ending> Lane::Conclude(std::list<Rpc>::iterator rpc) {
   if (status.ok() && request.streamed && !rpc->timed_out) {
     std::list<Rpc>& streams = idle_[{request.replica, request.method}];
     streams.splice(streams.end(), busy_, rpc);
+    if (streams.size() > kMaxIdleStreams) streams.pop_front();
     return Ending{request.tag, status};
   }
   const bool no_stream = request.streamed && absl::IsUnimplemented(status);

@@ -32,6 +32,7 @@ absl::StatusOr<bool> JobCoordinator::Drive(const std::string& job, Deadline dead
                                            absl::FunctionRef<absl::StatusOr<Decision>()> decide,
                                            v1::Position* position) {
   JobLock& lock = LockOf(job);
+  const uint64_t commits_on_arrival = lock.commits;
   const MutexLock held(lock.mutex);
   const Clock::time_point start = Clock::now();
   while (true) {
@@ -42,8 +43,11 @@ absl::StatusOr<bool> JobCoordinator::Drive(const std::string& job, Deadline dead
       // Even a commit that fails may have changed the job.
       lock.changed.NotifyAll();
       lock.position.reset();
-      EMBER_ASSIGN_OR_RETURN(lock.position, Commit(job, decision, deadline));
-      if (!lock.position) return false;
+      const absl::StatusOr<v1::Position> committed = Commit(job, decision, deadline);
+      // A step that advances, in this call or in another, is no outage however long it takes.
+      const bool advancing = std::holds_alternative<ReadyStep>(decision) && lock.commits != commits_on_arrival;
+      if (advancing && absl::IsUnavailable(committed.status())) return false;
+      EMBER_ASSIGN_OR_RETURN(lock.position, committed);
     } else if (wait == nullptr || !lock.changed.WaitUntil(lock.mutex, std::min(deadline, start + wait->timeout))) {
       EMBER_ASSIGN_OR_RETURN(lock.position, lock.position ? *lock.position : log_.AwaitCommitted());
       if (position != nullptr) *position = *lock.position;
@@ -52,22 +56,19 @@ absl::StatusOr<bool> JobCoordinator::Drive(const std::string& job, Deadline dead
   }
 }
 
-absl::StatusOr<std::optional<v1::Position>> JobCoordinator::Commit(const std::string& job, const Decision& decision,
-                                                                   Deadline deadline) {
+absl::StatusOr<v1::Position> JobCoordinator::Commit(const std::string& job, const Decision& decision,
+                                                    Deadline deadline) {
   v1::WriteReply reply;
-  bool advanced = false;
   const auto commit = [&](v1::Record record) -> absl::Status {
     record.mutable_job()->set_name(job);
     EMBER_ASSIGN_OR_RETURN(reply, applier_.Commit(std::move(record), deadline));
-    advanced = true;
+    ++LockOf(job).commits;
     return absl::OkStatus();
   };
   v1::Record record;
   if (const ReadyStep* ready = std::get_if<ReadyStep>(&decision)) {
     absl::Status applied = ready->gradients->Emit(ledger_.catalog(), *ready, applier_.max_write_bytes(), commit);
     if (applied.ok()) return reply.position();
-    // A step that advances is no outage, however long it takes.
-    if (absl::IsUnavailable(applied) && advanced) return std::nullopt;
     if (absl::IsUnavailable(applied)) return applied;
     record.mutable_job()->set_failure(absl::StrCat("step ", ready->step, " failed: ", applied.message()));
   } else {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 
 #include "common/background_task.h"
 #include "common/limits.h"
@@ -36,15 +37,15 @@ class JobCoordinator {
     CondVar changed;
     // A durable position that holds every change to these jobs. It is unknown at first, and after a failed commit.
     std::optional<v1::Position> position ABSL_GUARDED_BY(mutex);
+    // How many records have been committed for these jobs.
+    std::atomic<uint64_t> commits = 0;
   };
   JobLock& LockOf(const std::string& job) { return locks_[HashBytes(job) % locks_.size()]; }
 
   // Carries out decisions until one is Done, and then returns true, or until a Wait runs out.
   absl::StatusOr<bool> Drive(const std::string& job, Deadline deadline,
                              absl::FunctionRef<absl::StatusOr<Decision>()> decide, v1::Position* position = nullptr);
-  // Returns no position if it has applied a further part of a step, and the rest has to wait.
-  absl::StatusOr<std::optional<v1::Position>> Commit(const std::string& job, const Decision& decision,
-                                                     Deadline deadline);
+  absl::StatusOr<v1::Position> Commit(const std::string& job, const Decision& decision, Deadline deadline);
   void SetHolds(const JobSteps& steps, Clock::duration duration);
 
   const Shard shard_;

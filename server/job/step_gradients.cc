@@ -56,8 +56,9 @@ absl::StatusOr<StepGradients::Means> StepGradients::Average(const Catalog& catal
 
 absl::Status StepGradients::Emit(const Catalog& catalog, const ReadyStep& ready, size_t max_bytes,
                                  absl::FunctionRef<absl::Status(v1::Record record)> commit) {
-  if (!means_) {
+  if (step_ != ready.step) {
     EMBER_ASSIGN_OR_RETURN(means_, Average(catalog, ready));
+    step_ = ready.step;
   }
   const v1::JobProgress::PartialStep& done = ready.progress.partial();
   const bool resumes = done.step() == ready.step;
@@ -84,7 +85,7 @@ absl::Status StepGradients::Emit(const Catalog& catalog, const ReadyStep& ready,
     return block;
   };
 
-  for (auto& [table_id, mean] : *means_) {
+  for (auto& [table_id, mean] : means_) {
     const std::span<const uint64_t> ids = mean.rows.ids();
     if (ids.empty() || (resumes && table_id < done.table())) continue;
     const bool begun = resumes && table_id == done.table();

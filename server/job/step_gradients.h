@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -17,7 +16,7 @@ class StepGradients {
  public:
   // Averages the shares in rank order, and gives `commit` the records that push the mean and move the job on. Each
   // changes at most `max_bytes` of cached rows. They take the rows in a fixed order, so that a step can go on after a
-  // crash. The shares have passed RowEdit::Check, and are the same in every call.
+  // crash. The shares have passed RowEdit::Check, and are the same in every call for a step.
   absl::Status Emit(const Catalog& catalog, const ReadyStep& ready, size_t max_bytes,
                     absl::FunctionRef<absl::Status(v1::Record record)> commit);
 
@@ -33,7 +32,9 @@ class StepGradients {
 
   static absl::StatusOr<Means> Average(const Catalog& catalog, const ReadyStep& ready);
 
-  std::optional<Means> means_;
+  // Steps count from 1.
+  uint64_t step_ = 0;
+  Means means_;
 };
 
 }  // namespace emberps::server

@@ -69,7 +69,7 @@ void CommitLog::MarkApplied(uint64_t sequence) {
 }
 
 absl::Status CommitLog::MakeDurable(uint64_t sequence) {
-  return durability_ == Durability::kFsync ? Sync(sequence).status() : absl::OkStatus();
+  return syncs_each_record() ? Sync(sequence).status() : absl::OkStatus();
 }
 
 absl::StatusOr<v1::Position> CommitLog::AwaitCommitted() {

@@ -45,13 +45,14 @@ class CommitLog {
   void EndRecovery() { recovering_ = false; }
   bool recovering() const { return recovering_; }
   bool journaled() const { return durability_ != Durability::kPeriodic; }
+  bool syncs_each_record() const { return durability_ == Durability::kFsync; }
   bool WritesRecords() const { return journaled() && !recovering_; }
 
   // Held while a record is appended, and never for work on rows.
   Mutex order_mutex ABSL_ACQUIRED_BEFORE(watermarks_mutex_);
   // Waits until the entry is next, if it has a number, and until the journal has room for it.
   absl::Status AwaitAppendable(const LogEntry& entry, Deadline deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mutex);
-  // `bytes` are those of the header, in pieces. A failure changes nothing. After a success, MarkApplied must follow.
+  // `bytes` are the record's, in pieces. A failure changes nothing. After a success, MarkApplied must follow.
   absl::StatusOr<Catalog::Effects> Append(LogEntry& entry, absl::Span<const absl::string_view> bytes)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(order_mutex);
   void MarkApplied(uint64_t sequence);

@@ -34,14 +34,14 @@ class Call {
   absl::Status Reserve(size_t bytes);
   // For a handler that gives its request away before it waits. A large request stays counted.
   void Unreserve();
+  // For a request that will take long: lets others be served meanwhile. UNAVAILABLE if there is no thread for that.
+  absl::Status HandOver();
   // The reply has been sent.
   void EndRequest();
 
  private:
   friend class Gate;
 
-  // Lets other requests be served while this one runs.
-  absl::Status HandOver();
   // Reserves what a request will take, and parses it.
   absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& request);
   absl::Status Serialize(const std::shared_ptr<const google::protobuf::Message>& reply, grpc::ByteBuffer& bytes);
@@ -50,6 +50,7 @@ class Call {
   InFlight& in_flight_;
   Dispatcher& dispatcher_;
   Rights rights_ = Rights::kNone;
+  bool counts_memory_ = true;
   Pool::Permit stream_;
   Pool::Permit memory_;
   size_t reserved_ = 0;

@@ -37,8 +37,9 @@ absl::StatusOr<const Gate::Rpc*> Gate::Open(const std::string& path, Call& call)
     return refusal;
   }
   if (rpc.rules.kind == Kind::kUnary) return &rpc;
-  // Streams that need no token have a share of their own, so that they cannot crowd out the workers'.
+  // Streams that need no token are few and small, and take nothing that workers could then lack.
   if (rpc.rules.rights == Rights::kNone) {
+    call.counts_memory_ = false;
     if (call.stream_.GrowTo(in_flight_.streams, 1)) return &rpc;
     return absl::UnavailableError(absl::StrCat("it is busy: ", kMaxStreams, " streams are open"));
   }

@@ -68,6 +68,7 @@ void AddRpc(const RpcCounters& rpc, Page& page) {
 
 void AddLoad(const InFlight& in_flight, const Connections::Counts& connections, Page& page) {
   page.Gauge("emberps_requests_in_flight", "Requests being worked on, without waiters.", in_flight.requests.used());
+  page.Gauge("emberps_row_streams", "Open streams of reads, writes and shares.", in_flight.row_streams.used());
   page.Gauge("emberps_in_flight_bytes", "Memory set aside for requests and replies.",
              in_flight.small_bytes.used() + in_flight.large_bytes.used());
   page.Gauge("emberps_connections", "Open connections.", connections.open);

@@ -87,6 +87,7 @@ Service::Service(Gate& gate) : gate_(gate) {
                   const Deadline deadline = call.WaitDeadline(request.timeout_ms());
                   // The journal has no use for it.
                   request.clear_timeout_ms();
+                  if (database.log().syncs_each_record()) EMBER_RETURN_IF_ERROR(call.HandOver());
                   if (request.has_rows()) {
                     ++writes_;
                     bytes_ += request.ByteSizeLong();

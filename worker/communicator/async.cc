@@ -52,7 +52,8 @@ class Async final : public DirectCommunicator {
   // waiting, and leaves the rest to a sender before the calls first look for an interrupt.
   void SendOnThisThread() {
     constexpr size_t kMaxBytes = size_t{8} << 20;
-    if (settings_.independent_recv_thread == 0) return;
+    // A refresh or a repair would make calls of its own, which do look.
+    if (settings_.independent_recv_thread == 0 || settings_.allow_data_loss != 0) return;
     std::optional<MergeQueue::Merged> merged =
         queue_.TakeOnly([&](const Batch& batch) { return batch.Cost(cluster_, kMessageBytes) <= kMaxBytes; });
     if (!merged) return;

@@ -81,9 +81,10 @@ std::vector<PackedMessage> Batch::TakeMessages(const Cluster& cluster) {
   if (entries_.empty()) return {};
   MessagePlan<PackedMessage> plan(cluster, ranges_);
   for (Entry& entry : entries_) {
+    const size_t row_cost = RowCost(cluster, *entry.table, kMaxPlannedBytes);
     for (uint32_t range = 0; range < ranges_; ++range) {
       RowSums sums = std::move(entry.sums[range]);
-      plan.Add(range, *entry.table, sums.ids().size(), [&](PackedMessage& message, size_t first, size_t count) {
+      plan.Add(range, sums.ids().size(), row_cost, [&](PackedMessage& message, size_t first, size_t count) {
         v1::RowBlock& block = message.blocks.emplace_back(PackedMessage::Block{entry.table.get()}).rows;
         *block.mutable_table() = entry.table->Ref();
         count == sums.ids().size() ? sums.MoveTo(block) : sums.CopyTo(block, first, count);

@@ -16,12 +16,14 @@ inline constexpr size_t kMessageBytes = size_t{896} << 10;
 // The ranges of a batch are of about equal size, and with this much room seldom need a second message.
 inline constexpr size_t kMaxPlannedBytes = 2 * kMessageBytes;
 
-// What a row counts toward a message of that size: its weights, and as many bytes as are copied in the time that
-// finding it takes. It counts for more if the message would otherwise be beyond what a server can change at once.
-inline size_t RowCost(const Cluster& cluster, const RemoteTable& table, size_t message_bytes) {
+// What a row counts toward a message of that size: its weights and any state that goes with them, and as many bytes as
+// are copied in the time that finding it takes. It counts for more if the message would otherwise be beyond what a
+// server can change at once.
+inline size_t RowCost(const Cluster& cluster, const RemoteTable& table, size_t message_bytes, size_t state_floats = 0) {
   constexpr size_t kFindingBytes = 92;
   const size_t limit = std::max<size_t>(cluster.max_write_bytes(), 1);
-  return std::max(table.dim * sizeof(float) + kFindingBytes, (table.row_bytes * message_bytes - 1) / limit + 1);
+  return std::max((table.dim + state_floats) * sizeof(float) + kFindingBytes,
+                  (table.row_bytes * message_bytes - 1) / limit + 1);
 }
 
 // Into how many ranges of hashes each server's part of a batch is best divided, with one message each. Messages for
@@ -39,14 +41,14 @@ class MessagePlan {
  public:
   // `ranges` is a multiple of the servers.
   MessagePlan(const Cluster& cluster, uint32_t ranges)
-      : cluster_(cluster), per_server_(ranges / cluster.size()), filling_(ranges), counts_(cluster.size()) {}
+      : per_server_(ranges / cluster.size()), filling_(ranges), counts_(cluster.size()) {}
 
-  // Finds room for one table's `rows` in a range. `place` gets a message, the first of the rows for it, and how many.
+  // Finds room in a range for one table's `rows`, each of that RowCost for kMaxPlannedBytes. `place` gets a message,
+  // the first of the rows for it, and how many.
   template <class Place>
-  void Add(uint32_t range, const RemoteTable& table, size_t rows, Place place) {
+  void Add(uint32_t range, size_t rows, size_t row_cost, Place place) {
     // Keeps a message of many small blocks within the limit on blocks.
     constexpr size_t kBlockBytes = 256;
-    const size_t row_cost = RowCost(cluster_, table, kMaxPlannedBytes);
     auto& [message, room] = filling_[range];
     for (size_t first = 0; first < rows;) {
       if (room < row_cost) {
@@ -68,7 +70,6 @@ class MessagePlan {
   }
 
  private:
-  const Cluster& cluster_;
   const size_t per_server_;
   // Per range, the message being filled and the room left in it.
   std::vector<std::pair<size_t, size_t>> filling_;

@@ -37,16 +37,17 @@ Routing::Routing(const Cluster& cluster, std::span<const TableRows> batch) : bat
   size_t bytes = 0;
   size_t most = SIZE_MAX;
   for (const TableRows& rows : batch) {
-    bytes += rows.ids.size() * RowCost(cluster, *rows.table, kMessageBytes);
+    bytes += rows.ids.size() * RowCost(cluster, *rows.table, kMessageBytes, rows.state_floats());
     if (rows.bags > 0) most = std::min(most, rows.ids.size() / rows.bags / kMinIdsPerSum / cluster.size() + 1);
   }
   const uint32_t ranges = std::min<size_t>(RangesPerServer(cluster, bytes, kMessageBytes), most) * cluster.size();
   MessagePlan<Message> plan(cluster, ranges);
   sorted_.reserve(batch.size());
   for (size_t table = 0; table < batch.size(); ++table) {
+    const size_t row_cost = RowCost(cluster, *batch[table].table, kMaxPlannedBytes, batch[table].state_floats());
     const IdRanges& sorted = sorted_.emplace_back(batch[table].ids, ranges);
     for (uint32_t range = 0; range < ranges; ++range) {
-      plan.Add(range, *batch[table].table, sorted[range].size(), [&](Message& message, size_t first, size_t count) {
+      plan.Add(range, sorted[range].size(), row_cost, [&](Message& message, size_t first, size_t count) {
         message.slices.push_back({table, sorted[range].subspan(first, count)});
       });
     }
@@ -60,7 +61,7 @@ void Routing::Pack(const Slice& slice, v1::RowBlock& block) const {
   PackParts(rows.ids, 1, slice.positions, *block.mutable_ids());
   PackParts(rows.values, rows.table->dim, slice.positions, *block.mutable_values());
   PackParts(rows.tallies, 1, slice.positions, *block.mutable_counts());
-  PackParts(rows.state, rows.state.size() / rows.ids.size(), slice.positions, *block.mutable_state());
+  PackParts(rows.state, rows.state_floats(), slice.positions, *block.mutable_state());
   PackParts(rows.idle_s, 1, slice.positions, *block.mutable_idle_s());
   EncodeValues(rows.wire_type, block);
 }

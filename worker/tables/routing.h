@@ -22,6 +22,9 @@ struct TableRows {
   v1::ValueType wire_type = v1::FLOAT32;
   // Unless this is 0, the servers will sum that many runs of the ids.
   size_t bags = 0;
+
+  // Per id.
+  size_t state_floats() const { return ids.empty() ? 0 : state.size() / ids.size(); }
 };
 
 // Makes `packed` the parts of `all` at `positions`, where a part has `width` elements.

@@ -181,6 +181,13 @@ TEST_F(SyncStepsTest, TheMeanIsKeptFromTryToTryButNotForOtherShares) {
     return absl::OkStatus();
   }));
 
+  ++again.step;
+  ASSERT_OK(again.gradients->Emit(Catalog({}, {}), again, 1 << 20, [](const v1::Record& record) {
+    EXPECT_THAT(record.request().rows().blocks(), testing::IsEmpty());
+    return absl::OkStatus();
+  }));
+  EXPECT_ERROR(Send(question), kUnavailable, "full");
+
   commit_ = [this](const v1::Record& record) { return Commit(record); };
   EXPECT_EQ(Must(Send(Part(workers[1], 1, {{{"a", 1}, 8}}, 0, 2))), kIncomplete);
   EXPECT_EQ(Must(Send(Part(workers[1], 1, {}, 1, 2))), kApplied);

@@ -105,11 +105,18 @@ TEST_F(Streams, OpenOnesHoldNoThreadAndBeyondTheLimitWorkersMakeCalls) {
   EXPECT_EQ(streams.back()->Finish().error_code(), grpc::UNIMPLEMENTED);
   // The worker has a few of them.
   EXPECT_GT(streams.size(), kMaxRowStreams - 10);
+  EXPECT_EQ(Metric(cluster_, "emberps_row_streams"), kMaxRowStreams);
   EXPECT_LT(ProcessFigure(cluster_.pid(0), "Threads"), threads + 100);
 
   for (float count = 1; count <= 3; ++count) EXPECT_EQ(Must(CountOnce(worker_, trainer_, 50'000)), count);
   for (grpc::ClientContext& context : contexts_) context.TryCancel();
   EXPECT_TRUE(Eventually(open));
+}
+
+TEST_F(Streams, AWorkerKeepsOnlyAFewAfterABurst) {
+  // A small batch is still divided as the large one was, and its messages all leave at once.
+  for (const size_t rows : {400'000, 1000, 400'000, 1000}) ASSERT_OK(CountOnce(worker_, trainer_, rows));
+  EXPECT_TRUE(Eventually([&] { return Metric(cluster_, "emberps_row_streams") <= 30; }));
 }
 
 TEST_F(Streams, AHealthWatchAnswersOnceAndEndsWithTheServer) {
