@@ -10,6 +10,8 @@
 #include <optional>
 #include <thread>
 
+#include "absl/base/dynamic_annotations.h"
+#include "absl/functional/function_ref.h"
 #include "common/refusal.h"
 #include "common/transport.h"
 
@@ -69,14 +71,15 @@ struct RpcServer::State {
 // One call, from the wait for it to its end, when it deletes itself. It has one operation under way at a time.
 class RpcServer::Exchange final : public Dispatcher::Task {
  public:
-  struct Event {
-    Exchange* exchange;
-  };
+  // A tag. gRPC orders an operation's start before its event, but ThreadSanitizer sees that only through this atomic.
+  using Event = std::atomic<Exchange*>;
 
   explicit Exchange(State& state) : state_(state), call_(context_, state.gate.in_flight(), *state.dispatcher) {
     ++state_.queue_users;
+    call_ended_ = this;
     context_.AsyncNotifyWhenDone(&call_ended_);
-    state_.service.RequestCall(&context_, &stream_, state_.queue.get(), state_.queue.get(), &operation_ended_);
+    grpc::ServerCompletionQueue* queue = state_.queue.get();
+    Begin(Operation::kAccept, [&](Event* tag) { state_.service.RequestCall(&context_, &stream_, queue, queue, tag); });
   }
 
   // Returns whether it has a request to Run.
@@ -119,11 +122,9 @@ class RpcServer::Exchange final : public Dispatcher::Task {
     if (!status.ok()) {
       Finish(status);
     } else if (kind() == Gate::Kind::kUnary) {
-      operation_ = Operation::kFinish;
-      stream_.WriteAndFinish(reply, {}, grpc::Status::OK, &operation_ended_);
+      Begin(Operation::kFinish, [&](Event* tag) { stream_.WriteAndFinish(reply, {}, grpc::Status::OK, tag); });
     } else {
-      operation_ = Operation::kWrite;
-      stream_.Write(reply, &operation_ended_);
+      Begin(Operation::kWrite, [&](Event* tag) { stream_.Write(reply, tag); });
     }
   }
 
@@ -131,6 +132,16 @@ class RpcServer::Exchange final : public Dispatcher::Task {
   enum class Operation { kAccept, kRead, kWrite, kFinish };
 
   Gate::Kind kind() const { return rpc_->rules.kind; }
+
+  // Once `start` has given gRPC the tag, another thread may go on with the exchange.
+  void Begin(Operation operation, absl::FunctionRef<void(Event* tag)> start) {
+    operation_ = operation;
+    operation_ended_.store(this, std::memory_order_release);
+    // What follows is gRPC's inline code, which only its own atomics put before the event.
+    ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_BEGIN();
+    start(&operation_ended_);
+    ABSL_ANNOTATE_IGNORE_READS_AND_WRITES_END();
+  }
 
   void Open() {
     new Exchange(state_);
@@ -141,8 +152,7 @@ class RpcServer::Exchange final : public Dispatcher::Task {
   }
 
   void Read() {
-    operation_ = Operation::kRead;
-    stream_.Read(&request_, &operation_ended_);
+    Begin(Operation::kRead, [&](Event* tag) { stream_.Read(&request_, tag); });
   }
 
   absl::Status AwaitChange(grpc::ByteBuffer& reply) {
@@ -158,8 +168,8 @@ class RpcServer::Exchange final : public Dispatcher::Task {
   void Finish(const absl::Status& status) {
     request_.Clear();
     call_.EndRequest();
-    operation_ = Operation::kFinish;
-    stream_.Finish(Converted(status, context_), &operation_ended_);
+    const grpc::Status converted = Converted(status, context_);
+    Begin(Operation::kFinish, [&](Event* tag) { stream_.Finish(converted, tag); });
   }
 
   void Release() {
@@ -179,9 +189,9 @@ class RpcServer::Exchange final : public Dispatcher::Task {
   std::optional<std::string> watched_;
 
   Operation operation_ = Operation::kAccept;
-  Event operation_ended_{this};
+  Event operation_ended_;
   // It may come at any time, on any thread.
-  Event call_ended_{this};
+  Event call_ended_;
   std::atomic<bool> ended_ = false;
   // One for the operations, and one for the end of the call.
   std::atomic<int> references_ = 2;
@@ -192,7 +202,7 @@ Dispatcher::Task* RpcServer::State::Poll(bool wait) {
   void* tag = nullptr;
   for (bool ok = false; queue->AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT;) {
     const auto* event = static_cast<const Exchange::Event*>(tag);
-    if (Exchange* exchange = event->exchange; exchange->Handle(event, ok)) return exchange;
+    if (Exchange* exchange = *event; exchange->Handle(event, ok)) return exchange;
   }
   return nullptr;
 }
