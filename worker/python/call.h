@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 #include <unistd.h>
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -121,5 +122,8 @@ struct DeleteWithoutGil {
     delete doomed;
   }
 };
+
+template <class T>
+using Owned = std::unique_ptr<T, DeleteWithoutGil>;
 
 }  // namespace emberps::python

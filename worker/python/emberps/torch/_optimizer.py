@@ -135,8 +135,7 @@ class Optimizer(torch.optim.Optimizer):
             self._begin_training()
         self._send_rates()
         for module in self._embeddings:
-            module._prefetched.before_step()
-            module._drop_gradients()
+            module._before_step()
         with self._ps._connection.for_push(ends_step=True) as trainer:
             for table, ids, rows, counts in sparse:
                 table._push(trainer, ids, rows, **counts)

@@ -13,7 +13,6 @@ from emberps._client import Client, ClientListener
 from emberps._errors import InvalidArgumentError, NotFoundError
 from emberps._specs import IfExists, OptimizerSpec
 from emberps._tables import DenseTable
-from emberps.torch._prefetch import Prefetched
 from emberps.torch._tensors import fill, to_numpy
 
 
@@ -60,6 +59,14 @@ class RestorableOptimizer(Protocol):
         """Takes the restored tables' learning rates, and drops the gradients from before the restore."""
 
 
+class RowReader(Protocol):
+    def _forget_prefetches(self) -> None:
+        """Drops the rows that were fetched ahead."""
+
+    def _on_rows_replaced(self) -> None:
+        """A restore or a warm start has given the table the rows that the user asked for."""
+
+
 class Replica(ClientListener):
     """Keeps the dense parameters, learning rates and prefetched rows of a client's models up to date."""
 
@@ -70,7 +77,9 @@ class Replica(ClientListener):
         self._to_overwrite: dict[int, torch.Tensor] = {}
         self._broadcast: dict[int, torch.Tensor] = {}
         self.optimizers: weakref.WeakSet[RestorableOptimizer] = weakref.WeakSet()
-        self.prefetches: weakref.WeakSet[Prefetched] = weakref.WeakSet()
+        self.embeddings: weakref.WeakSet[RowReader] = weakref.WeakSet()
+        # These restore the rows when a framework loads the model's state dict, before or after it.
+        self.checkpointers: weakref.WeakSet[object] = weakref.WeakSet()
 
     @staticmethod
     def of(ps: Client) -> Replica:
@@ -137,11 +146,12 @@ class Replica(ClientListener):
         for optimizer in self.optimizers:
             with _unless_dropped():
                 optimizer._on_restore()
-        self.forget_prefetches()
+        for embedding in self.embeddings:
+            embedding._on_rows_replaced()
 
     def forget_prefetches(self) -> None:
-        for prefetched in self.prefetches:
-            prefetched.clear()
+        for embedding in self.embeddings:
+            embedding._forget_prefetches()
 
     def _assign(self, changes: list[tuple[DenseTable, torch.Tensor]]) -> None:
         # The barriers let earlier pushes be applied first, and keep workers from reading or pushing until rank 0 is

@@ -57,7 +57,7 @@ class TableModule(nn.Module):
         self._prefetched = Prefetched()
         # This empty tensor carries the dtype and the device that `to` and `half` have chosen.
         self._output_like = torch.empty(0)
-        replica.prefetches.add(self._prefetched)
+        replica.embeddings.add(self)
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
@@ -79,6 +79,17 @@ class TableModule(nn.Module):
         # The stand-in is listed as a parameter only while it has gradients. So clipping finds it, but other optimizers
         # and DistributedDataParallel, which take their parameters earlier, do not.
         self._parameters[_STAND_IN] = self._gradients.parameter
+
+    def _before_step(self) -> None:
+        """An optimizer calls this for each step, even an empty one, once it has read the gradients."""
+        self._prefetched.before_step()
+        self._drop_gradients()
+
+    def _forget_prefetches(self) -> None:
+        self._prefetched.clear()
+
+    def _on_rows_replaced(self) -> None:
+        self._forget_prefetches()
 
     def _drop_gradients(self) -> None:
         self._gradients.clear()

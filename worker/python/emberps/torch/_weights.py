@@ -83,6 +83,8 @@ def warm_start(
         refusal = error
     if ps.sum([float(refusal is not None)])[0]:
         raise refusal or InvalidArgumentError("rank 0 could not upload the embeddings; its error says why")
+    for key in found.keys() & embeddings.keys():
+        embeddings[key]._on_rows_replaced()
     for key in found.keys() & local.keys():
         local[key].data.copy_(found[key])
     Replica.of(ps).overwrite(local[key] for key in found if isinstance(local.get(key), nn.Parameter))
