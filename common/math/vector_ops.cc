@@ -36,6 +36,20 @@ HWY_FLATTEN void AddRowsKernel(std::span<float> sum, std::span<const float> rows
   });
 }
 
+HWY_FLATTEN void ScatterAddKernel(std::span<float> sums, std::span<const uint64_t> indices,
+                                  std::span<const float> rows) {
+  if (rows.empty()) return;
+  const size_t dim = rows.size() / indices.size();
+  const size_t count = sums.size() / dim;
+  for (size_t row = 0; row < indices.size(); ++row) {
+    if (indices[row] >= count) continue;
+    float* sum = &sums[indices[row] * dim];
+    const float* added = &rows[row * dim];
+    ForEachVector(dim,
+                  [&](auto d, size_t i) HWY_ATTR { StoreU(Add(LoadU(d, sum + i), LoadU(d, added + i)), d, sum + i); });
+  }
+}
+
 HWY_FLATTEN void DivideKernel(std::span<float> values, float divisor) {
   ForEachVector(values.size(),
                 [&](auto d, size_t i) HWY_ATTR { StoreU(Div(LoadU(d, &values[i]), Set(d, divisor)), d, &values[i]); });
@@ -60,6 +74,7 @@ namespace emberps {
 HWY_EXPORT(AllFiniteKernel);
 HWY_EXPORT(AddSaturatingKernel);
 HWY_EXPORT(AddRowsKernel);
+HWY_EXPORT(ScatterAddKernel);
 HWY_EXPORT(DivideKernel);
 HWY_EXPORT(AddIfFiniteKernel);
 
@@ -71,6 +86,10 @@ void AddSaturating(std::span<float> sum, std::span<const float> addend) {
 
 void AddRows(std::span<float> sum, std::span<const float> rows, std::span<const float> factors) {
   HWY_DYNAMIC_DISPATCH(AddRowsKernel)(sum, rows, factors);
+}
+
+void ScatterAdd(std::span<float> sums, std::span<const uint64_t> indices, std::span<const float> rows) {
+  HWY_DYNAMIC_DISPATCH(ScatterAddKernel)(sums, indices, rows);
 }
 
 void Divide(std::span<float> values, float divisor) { HWY_DYNAMIC_DISPATCH(DivideKernel)(values, divisor); }

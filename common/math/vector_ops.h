@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 
 // Element-wise loops over floats, in SIMD chosen at run time. Spans of one call have equal sizes.
@@ -15,6 +16,9 @@ void Divide(std::span<float> values, float divisor);
 
 // Adds each of `rows`, times its factor if there are any, to `sum`, in their order.
 void AddRows(std::span<float> sum, std::span<const float> rows, std::span<const float> factors = {});
+
+// Adds row `i` of `rows` to row `indices[i]` of `sums`, unless that is beyond the last. There is an index per row.
+void ScatterAdd(std::span<float> sums, std::span<const uint64_t> indices, std::span<const float> rows);
 
 // values += delta, unless a result would not be finite: then nothing changes, and the answer is false.
 bool AddIfFinite(std::span<float> values, std::span<const float> delta);

@@ -64,6 +64,18 @@ TEST(VectorOpsTest, DivideIsTrueDivision) {
   });
 }
 
+TEST(VectorOpsTest, ScatterAddSumsByIndexAndSkipsThoseBeyond) {
+  ForEachSize([](const std::vector<float>& first, const std::vector<float>& second) {
+    std::vector<float> rows;
+    for (const auto* row : {&first, &second, &second, &first}) rows.insert(rows.end(), row->begin(), row->end());
+    std::vector<float> sums(2 * first.size());
+    ScatterAdd(sums, std::vector<uint64_t>{1, 0, 1, 2}, rows);
+    std::vector<float> expected = second;
+    std::ranges::copy(PlainSum(first, second), std::back_inserter(expected));
+    EXPECT_EQ(sums, expected);
+  });
+}
+
 TEST(VectorOpsTest, AddIfFiniteAddsAllOrNothing) {
   ForEachSize([](std::vector<float> values, const std::vector<float>& other) {
     for (size_t i = 0; i < values.size(); ++i) {

@@ -45,6 +45,25 @@ class WithoutGil {
   PyThreadState* const state_;
 };
 
+// Runs a function once, before this thread's next call of the library. Lookups that wait use it to go first.
+class BeforeNextCall {
+ public:
+  // None takes it back, which the thread must do before it ends.
+  static void Set(py::object function) {
+    const py::object earlier = Take();
+    if (!function.is_none()) function_ = function.release().ptr();
+  }
+
+  static void Run() {
+    if (const py::object function = Take()) function();
+  }
+
+ private:
+  static py::object Take() { return py::reinterpret_steal<py::object>(std::exchange(function_, nullptr)); }
+
+  static inline thread_local PyObject* function_ = nullptr;
+};
+
 // Marks a call from Python that is in progress on this thread.
 class ActiveCall {
  public:
@@ -105,6 +124,7 @@ T Unwrap(absl::StatusOr<T> result) {
 // Runs `work`, which returns a Status or a StatusOr and touches no Python object.
 template <class Work>
 auto Call(Work work) {
+  BeforeNextCall::Run();
   const ActiveCall call;
   auto result = [&] {
     const WithoutGil released;

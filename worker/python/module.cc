@@ -9,6 +9,7 @@
 #include "emberps/worker.h"
 #include "worker/python/arguments.h"
 #include "worker/python/call.h"
+#include "worker/python/rows.h"
 #include "worker/python/trainer.h"
 
 namespace emberps::python {
@@ -257,6 +258,8 @@ void HashStrings(const py::list& strings, py::handle ids) {
 PYBIND11_MODULE(_native, module) {
   module.attr("version") = EMBERPS_VERSION;
   module.def("hash_strings", &emberps::python::HashStrings);
+  module.def("before_next_call", &emberps::python::BeforeNextCall::Set);
+  emberps::python::BindRows(module);
   emberps::python::BindTables(module);
   emberps::python::BindTrainer(module);
   emberps::python::BindWorker(module);

@@ -12,6 +12,7 @@ from emberps._client import Client
 from emberps._errors import DeadlineExceededError, InvalidArgumentError
 from emberps._specs import IfExists, InitializerSpec, OptimizerSpec, TableOptions
 from emberps._tables import SparseTable
+from emberps.torch._fusion import fuse_lookups
 from emberps.torch._modules import Embedding, EmbeddingBag
 from emberps.torch._table_module import TableModule
 from emberps.torch._weights import client_of, row_blocks
@@ -79,6 +80,7 @@ def convert(
         for name, child in list(parent._modules.items()):
             if child in replacements:
                 setattr(parent, name, replacements[child])
+    fuse_lookups(model)
     return cast(Model, replacements.get(model, model))
 
 

@@ -1,19 +1,47 @@
-"""An embedding's gradients between `backward()` and `step()`."""
+"""An embedding's gradients between `backward()` and `step()`, and the parameters that stand for its rows."""
+
+import functools
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from emberps._types import Floats, Ids
+from emberps.torch._distinct import DistinctIds
+
+
+class _StandIn(nn.Parameter):
+    """Holds the rows' gradients. Whoever freezes it freezes the embedding."""
+
+    empty: nn.Parameter
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.empty.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, requires_grad: bool) -> None:
+        self.empty.requires_grad = requires_grad
+
+    def requires_grad_(self, mode: bool = True, **keywords: Any) -> Tensor:
+        self.empty.requires_grad_(keywords.get("requires_grad", mode))
+        return self
 
 
 class PendingGradients:
     """One summed row for each id that has a gradient.
 
-    The rows are the `.grad` of a stand-in parameter, which is where clipping, loss scaling and `zero_grad` look.
+    The rows are the `.grad` of a stand-in parameter, which is where clipping, loss scaling and `zero_grad` look. The
+    module lists the stand-in only while it has gradients, and otherwise `empty`, a parameter with no values. So
+    freezing always finds a parameter, and another optimizer, which takes its parameters earlier, takes a harmless one.
     """
 
-    def __init__(self, dim: int) -> None:
-        self.parameter = torch.nn.Parameter(torch.empty(0, dim))
+    def __init__(self) -> None:
+        # Code that initializes matrices takes this shape for one, and PyTorch 1.13 can broadcast it.
+        self.empty = nn.Parameter(torch.empty(1, 0, device="cpu"))
+        self.parameter = _StandIn(torch.empty(0, device="cpu"))
+        self.parameter.empty = self.empty
         self._ids: Ids | None = None
         self._version = 0
         # If the table uses counts, each forward pass adds its ids, and their occurrences, shows and clicks as columns.
@@ -24,9 +52,8 @@ class PendingGradients:
         """Whether a backward pass has come since `clear`, even if its gradients have been dropped."""
         return self._ids is not None
 
-    def get(self) -> tuple[Ids, torch.Tensor] | None:
-        rows = self.parameter.grad
-        if self._ids is None or rows is None:
+    def get(self) -> tuple[Ids, Tensor] | None:
+        if self._ids is None or (rows := self.parameter.grad) is None:
             return None
         # Module.zero_grad may zero in place. Pushing those zeros would store rows and move their momentum.
         if rows._version != self._version and not rows.any():
@@ -37,31 +64,34 @@ class PendingGradients:
         """The keywords for the push of what `get` returns."""
         if self._ids is None or not self._counts:
             return {}
-        sums = np.zeros((len(self._ids), 3), np.float32)
-        for ids, counts in self._counts:
-            sums[np.searchsorted(self._ids, ids)] += counts
+        # The zeros come first, so that the sums are in the order of the gradients.
+        ids, counts = zip((self._ids, np.zeros((len(self._ids), 3), np.float32)), *self._counts, strict=True)
+        sums = DistinctIds(np.concatenate(ids)).sum_array(np.concatenate(counts))
         return dict(zip(("occurrences", "shows", "clicks"), sums.T, strict=True))
 
-    def add(self, ids: Ids, rows: torch.Tensor, counts: Floats | None) -> None:
-        """`ids` are distinct and sorted. A forward pass counts once, however many backward passes go through it."""
-        rows = rows.detach().to(torch.float32, copy=True)
-        own_ids = ids
-        if earlier := self.get():
-            ids, indices = np.unique(np.concatenate([earlier[0], ids]), return_inverse=True)
-            both = torch.cat([earlier[1].to(rows.device), rows])
-            targets = torch.from_numpy(indices).to(both.device)
-            rows = both.new_zeros(len(ids), both.shape[1]).index_add_(0, targets, both)
-        else:
+    def add(self, ids: Ids, rows: Tensor, counts: Floats | None) -> None:
+        """Takes distinct ids, and owns their float32 rows from now on.
+
+        A forward pass counts once, however many backward passes go through it.
+        """
+        earlier = self.get()
+        if not earlier:
             self._counts.clear()
         if counts is not None and not any(counts is each for _, each in self._counts):
-            self._counts.append((own_ids, counts))
+            self._counts.append((ids, counts))
+        if earlier and earlier[0] is ids and earlier[1].device == rows.device:
+            self._version = earlier[1].add_(rows)._version
+            return
+        if earlier:
+            both = DistinctIds(np.concatenate([earlier[0], ids]))
+            ids, rows = both.ids, both.sum(torch.cat([earlier[1].to(rows.device), rows]))
         self.parameter.grad = None
         self._ids = ids
         # Some ways of clipping fail on an empty gradient.
         if len(ids) == 0:
             return
         # A parameter must have its gradient's shape, and an expanded tensor takes no memory.
-        self.parameter.data = rows.new_zeros(()).expand(rows.shape)
+        self.parameter.data = _zero(rows.device).expand(rows.shape)
         self.parameter.grad = rows
         self._version = rows._version
 
@@ -69,3 +99,8 @@ class PendingGradients:
         self.parameter.grad = None
         self._ids = None
         self._counts.clear()
+
+
+@functools.cache
+def _zero(device: torch.device) -> Tensor:
+    return torch.zeros((), dtype=torch.float32, device=device)

@@ -3,50 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from emberps._arrays import for_each_id
 from emberps._client import Client
 from emberps._errors import InvalidArgumentError
-from emberps._lookup import Slot
-from emberps._specs import IfExists, InitializerSpec, OptimizerSpec, Pooling, TableOptions
-from emberps._types import Floats, Ids
-from emberps.torch._request import Request, outputs_of, start_prefetch
+from emberps._specs import IfExists, InitializerSpec, OptimizerSpec, TableOptions
+from emberps.torch._bags import Bags
+from emberps.torch._compiled import traced_output
+from emberps.torch._fetch import start_prefetch
+from emberps.torch._fusion import immediate_outputs_of, output_of
+from emberps.torch._request import Request
 from emberps.torch._table_module import TableModule
-from emberps.torch._tensors import Input, on_host
+from emberps.torch._tensors import Input, is_compiling
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+Call = tuple[TableModule, Input, Bags | None]
 
 
 class Embedding(TableModule):
     """`nn.Embedding` over a sparse table, which takes any 64-bit id or string.
 
-    All arguments but `padding_idx` and `freeze` are those of `ps.sparse_table`; with no more of a definition than
-    `dim`, an existing table is taken as it is. The id `padding_idx` reads as zeros and is never sent. After `eval()`,
-    ids that are not stored read as zeros, and no gradient is kept.
+    All arguments but `padding_idx`, `freeze` and `train_in_eval` are those of `ps.sparse_table`; with no more of a
+    definition than `dim`, an existing table is taken as it is. The id `padding_idx` reads as zeros and is never sent.
+    After `eval()`, ids that are not stored read as zeros and no gradient is kept, unless `train_in_eval` is set.
 
     A call may give `shows` and `clicks`, one per sample, for a table that keeps counts.
     """
 
     def forward(self, input: Input, *, shows: Input | None = None, clicks: Input | None = None) -> Tensor:
-        return outputs_of([Request(self, input, shows=shows, clicks=clicks)])[0]
+        return _call(self, input, None, shows, clicks)
 
     def prefetch(self, input: Input, *, fresh: bool = False) -> None:
         """Starts to fetch the rows for a later call with these ids. They miss the one step that may come between.
 
         With `fresh`, the servers only load the rows into their caches. The later call fetches them, and misses no step.
         """
-        start_prefetch([Request(self, input)], fresh)
-
-    def _compute(self, indices: Tensor, rows: Tensor, padding: int | None, *arguments: Any) -> Tensor:
-        if arguments:
-            raise InvalidArgumentError(f"embedding {self.table.name!r} takes ids alone")
-        return nn.functional.embedding(indices, rows, padding)
+        _prefetch([(self, input, None)], fresh)
 
 
 class EmbeddingBag(TableModule):
@@ -67,6 +64,7 @@ class EmbeddingBag(TableModule):
         include_last_offset: bool = False,
         padding_idx: int | None = None,
         freeze: bool = False,
+        train_in_eval: bool = False,
         if_exists: IfExists = "resume",
         **options: Unpack[TableOptions],
     ) -> None:
@@ -80,6 +78,7 @@ class EmbeddingBag(TableModule):
             initializer,
             padding_idx=padding_idx,
             freeze=freeze,
+            train_in_eval=train_in_eval,
             if_exists=if_exists,
             **options,
         )
@@ -95,50 +94,14 @@ class EmbeddingBag(TableModule):
         shows: Input | None = None,
         clicks: Input | None = None,
     ) -> Tensor:
-        return outputs_of([Request(self, input, offsets, per_sample_weights, shows=shows, clicks=clicks)])[0]
+        return _call(self, input, self._bags(offsets, per_sample_weights), shows, clicks)
 
     def prefetch(self, input: Input, *, fresh: bool = False) -> None:
         """As `Embedding.prefetch`."""
-        start_prefetch([Request(self, input)], fresh)
+        _prefetch([(self, input, None)], fresh)
 
-    def _pooled_slot(self, ids: Ids, *arguments: Any) -> Slot | None:
-        offsets, weights = (None if each is None else torch.as_tensor(each) for each in (*arguments, None, None)[:2])
-        # Unusual arguments are pooled locally, so that they get PyTorch's own results and errors.
-        if self.mode == "max" or self._output_like.dtype != torch.float32 or ids.ndim != (2 if offsets is None else 1):
-            return None
-        if weights is not None and (self.mode != "sum" or weights.requires_grad or not weights.isfinite().all()):
-            return None
-        starts = None if offsets is None else on_host(offsets)
-        if offsets is not None and self.include_last_offset:
-            if offsets.ndim != 1 or len(offsets) == 0 or offsets[-1] != len(ids):
-                return None
-            starts = on_host(offsets[:-1])
-        factors = None if weights is None else on_host(weights)
-        pooling: Pooling = "sum" if self.mode == "sum" else "mean"
-        return Slot(self.table, ids, pooling=pooling, offsets=starts, weights=factors, padding_id=self.padding_idx)
-
-    def _for_each_id(self, values: Input, what: str, ids: Ids, *arguments: Any) -> Floats:
-        if not arguments or arguments[0] is None:
-            return super()._for_each_id(values, what, ids)
-        starts = np.asarray(on_host(arguments[0]))[: -1 if self.include_last_offset else None]
-        for_each_bag = for_each_id(on_host(values), what, starts.shape)
-        return for_each_bag[np.searchsorted(starts, np.arange(ids.size), "right") - 1]
-
-    def _compute(self, indices: Tensor, rows: Tensor, padding: int | None, *arguments: Any) -> Tensor:
-        offsets, weights = (*arguments, None, None)[:2]
-        # PyTorch 1.13 fails if only the weights need a gradient. The rows' extra gradient is never collected.
-        if isinstance(weights, Tensor) and weights.requires_grad:
-            rows.requires_grad_()
-        return nn.functional.embedding_bag(
-            indices,
-            rows,
-            None if offsets is None else torch.as_tensor(offsets).to(rows.device, torch.int64),
-            mode=self.mode,
-            per_sample_weights=None if weights is None else torch.as_tensor(weights).to(rows),
-            # The flag means nothing for a matrix of ids, where PyTorch 1.13 would lose the last bag or crash.
-            include_last_offset=self.include_last_offset and offsets is not None,
-            padding_idx=padding,
-        )
+    def _bags(self, offsets: Input | None = None, weights: Input | None = None) -> Bags:
+        return Bags(self.mode, self.include_last_offset, _copy_of(offsets), _copy_of(weights))
 
 
 class EmbeddingCollection(nn.ModuleDict):
@@ -151,20 +114,43 @@ class EmbeddingCollection(nn.ModuleDict):
     def forward(
         self, features: Mapping[str, Any], *, shows: Input | None = None, clicks: Input | None = None
     ) -> dict[str, Tensor]:
-        return dict(zip(features, outputs_of(self._requests(features, shows, clicks)), strict=True))
+        return dict(zip(features, _outputs(self._calls(features), shows, clicks), strict=True))
 
     def prefetch(self, features: Mapping[str, Any], *, fresh: bool = False) -> None:
         """As `Embedding.prefetch`."""
-        start_prefetch(self._requests(features), fresh)
+        _prefetch(self._calls(features), fresh)
 
-    def _requests(
-        self, features: Mapping[str, Any], shows: Input | None = None, clicks: Input | None = None
-    ) -> list[Request]:
-        requests = []
+    def _calls(self, features: Mapping[str, Any]) -> list[Call]:
+        calls = []
         for name, feature in features.items():
             module = self._modules.get(name)
             if not isinstance(module, TableModule):
                 raise InvalidArgumentError(f"feature {name!r} has no Ember embedding among {list(self)}")
-            arguments = feature if isinstance(feature, tuple) else (feature,)
-            requests.append(Request(module, *arguments, shows=shows, clicks=clicks))
-        return requests
+            input, *arguments = feature if isinstance(feature, tuple) else (feature,)
+            if arguments and not isinstance(module, EmbeddingBag):
+                raise InvalidArgumentError(f"embedding {module.table.name!r} takes ids alone")
+            calls.append((module, input, module._bags(*arguments) if isinstance(module, EmbeddingBag) else None))
+        return calls
+
+
+def _call(module: TableModule, input: Input, bags: Bags | None, shows: Input | None, clicks: Input | None) -> Tensor:
+    if is_compiling():
+        return _outputs([(module, input, bags)], shows, clicks)[0]
+    return output_of(Request(module, input, bags, shows, clicks).begin())
+
+
+def _outputs(calls: list[Call], shows: Input | None, clicks: Input | None) -> list[Tensor]:
+    if not is_compiling():
+        return immediate_outputs_of([Request(*call, shows, clicks).begin() for call in calls])
+    if shows is None and clicks is None and all(isinstance(input, Tensor) for _, input, _ in calls):
+        return [traced_output(module, cast(Tensor, input), bags) for module, input, bags in calls]
+    return torch.compiler.disable(_outputs)(calls, shows, clicks)  # type: ignore[attr-defined]
+
+
+def _prefetch(calls: list[Call], fresh: bool) -> None:
+    with torch.no_grad():
+        start_prefetch([Request(*call).begin() for call in calls], fresh)
+
+
+def _copy_of(values: Input | None) -> Tensor | None:
+    return None if values is None else torch.as_tensor(values).clone()

@@ -47,6 +47,7 @@ class Optimizer(torch.optim.Optimizer):
         for module in self._embeddings:
             if module._ps is not ps:
                 raise InvalidArgumentError(f"embedding {module.table.name!r} was made with another client")
+            module._optimizers.add(self)
             # The definition's rate is preferred, since a faster worker's scheduler may have changed the stored one.
             lr = module.table.lr if module._first_lr is None else module._first_lr
             groups.append({"params": [module._gradients.parameter], "lr": lr, "name": module.table.name})

@@ -1,0 +1,111 @@
+"""Lookups as operators of a graph that torch.compile builds. It needs PyTorch 2.4."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from emberps._errors import FailedPreconditionError
+from emberps.torch._bags import Bags
+from emberps.torch._distinct import DistinctIds
+from emberps.torch._fetch import ANCHOR, download_ids, key_of, outputs_of
+from emberps.torch._graph_fusion import fuse_last_lookup
+from emberps.torch._request import Request
+from emberps.torch._table_module import TableModule, module_numbered
+from emberps.torch._tensors import CAN_COMPILE
+
+
+def traced_output(module: TableModule, ids: Tensor, bags: Bags | None) -> Tensor:
+    """What a call of the module gives while torch.compile traces it."""
+    from torch._dynamo.comptime import comptime
+
+    if getattr(torch.compiler, "is_exporting", bool)():
+        raise FailedPreconditionError("Ember's embeddings cannot be exported: go back with emberps.torch.to_plain")
+    grad_enabled = torch.is_grad_enabled()
+    anchor = ANCHOR if module._reads(grad_enabled)[1] else None
+    # The lookup may move down the graph, past a change to the caller's ids.
+    ids = ids.clone()
+    dtype = module._gradients.empty.dtype
+    [output] = torch.ops.emberps.lookup([module._number], [ids], [module.embedding_dim], dtype, grad_enabled, anchor)
+    if bags is not None:
+        output = _pool(output, ids, module.padding_idx, bags)
+    comptime(fuse_last_lookup)
+    return output
+
+
+def _pool(rows: Tensor, ids: Tensor, padding: int | None, bags: Bags) -> Tensor:
+    rows = rows.flatten(0, -2)
+    indices = torch.arange(len(rows), device=rows.device).view(ids.shape)
+    if padding is None:
+        return bags.pool(indices, rows, None)
+    return bags.pool((indices + 1) * (ids != padding), torch.cat([rows.new_zeros(1, rows.shape[1]), rows]), 0)
+
+
+def _requests(numbers: list[Tensor], ids: list[Tensor]) -> list[Request]:
+    return [Request(module_numbered(number), each) for number, each in zip(numbers, ids, strict=True)]
+
+
+def _lookup(
+    numbers: list[Tensor],
+    ids: list[Tensor],
+    dims: list[int],
+    dtype: torch.dtype,
+    grad_enabled: bool,
+    anchor: Tensor | None,
+) -> list[Tensor]:
+    """One row per id, for each of the numbered modules."""
+    requests = _requests(numbers, ids)
+    for request in requests:
+        # The operator has its own backward pass, so the request gets no gradient.
+        request.training, _ = request.module._begin_lookup(grad_enabled)
+    return outputs_of(requests, {})
+
+
+def _lookup_shapes(
+    numbers: list[Tensor], ids: list[Tensor], dims: list[int], dtype: torch.dtype, *_: Any
+) -> list[Tensor]:
+    return [each.new_empty(*each.shape, dim, dtype=dtype) for each, dim in zip(ids, dims, strict=True)]
+
+
+def _add_gradients(numbers: list[Tensor], ids: list[Tensor], gradients: list[Tensor]) -> Tensor:
+    """Returns the anchor's gradient, without which the compiler would remove this operator."""
+    # A compiled backward pass runs whole, even if torch.autograd.grad has asked only for other gradients.
+    if torch._C._will_engine_execute_node(_ANCHOR_NODE):
+        requests = _requests(numbers, ids)
+        download_ids(requests)
+        numbered: dict[Hashable, DistinctIds] = {}
+        for request, gradient in zip(requests, gradients, strict=True):
+            key = key_of(request)
+            distinct = numbered.get(key) or numbered.setdefault(key, DistinctIds(request.ids, request.padding))
+            request.module._receive_gradients(distinct.ids, distinct.sum(gradient), request.counts(distinct))
+    return torch.zeros_like(ANCHOR)
+
+
+def _save_ids(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*inputs[0], *inputs[1])
+
+
+def _backward(context: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
+    count = len(gradients)
+    saved = context.saved_tensors
+    used = [each for each in zip(saved[:count], saved[count:], gradients, strict=True) if each[2] is not None]
+    anchor = torch.ops.emberps.add_gradients(*map(list, zip(*used, strict=True))) if used else None
+    return [None] * count, [None] * count, None, None, None, anchor
+
+
+def _register() -> None:
+    library: Any = torch.library
+    # A CUDA graph would replay the kernels without asking the servers.
+    options = {"tags": (torch.Tag.cudagraph_unsafe,)} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+    lookup = library.custom_op("emberps::lookup", _lookup, mutates_args=(), **options)
+    lookup.register_fake(_lookup_shapes)
+    lookup.register_autograd(_backward, setup_context=_save_ids)
+    add_gradients = library.custom_op("emberps::add_gradients", _add_gradients, mutates_args=(), **options)
+    add_gradients.register_fake(lambda *_: torch.empty((), dtype=ANCHOR.dtype, device="cpu"))
+
+
+if CAN_COMPILE:
+    _ANCHOR_NODE = torch.autograd.graph.get_gradient_edge(ANCHOR).node
+    _register()

@@ -1,0 +1,163 @@
+"""A tensor whose values are fetched when something first computes on it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+# Models apply these to each lookup before they join the results. None changes its input, so they can wait with it.
+RESHAPES = (
+    "flatten",
+    "float",
+    "mean",
+    "permute",
+    "reshape",
+    "squeeze",
+    "sum",
+    "transpose",
+    "unsqueeze",
+    "view",
+    "__getitem__",
+)
+_RESHAPES = {
+    getattr(owner, name) for name in RESHAPES for owner in (Tensor, torch) if callable(getattr(owner, name, 0))
+}
+_PROPERTIES = ("device", "dtype", "is_cpu", "is_cuda", "is_sparse", "layout", "ndim", "requires_grad", "shape")
+_DESCRIPTIONS = {
+    *(getattr(Tensor, name).__get__ for name in _PROPERTIES),
+    *(Tensor.__len__, Tensor.dim, Tensor.is_floating_point, Tensor.numel, Tensor.size),
+}
+
+
+class Source(Protocol):
+    """What gives promises their tensors."""
+
+    def settle(self) -> None:
+        """Gives each of its promises a tensor or an error."""
+
+    def derive(self, base: Promise, operation: Callable[[Tensor], Tensor]) -> Promise | None:
+        """A promise of `operation(base.tensor)`, if that can wait."""
+
+
+class Promise:
+    """A tensor to come, with what is known of it."""
+
+    __slots__ = ("device", "dtype", "error", "requires_grad", "shape", "source", "tensor")
+
+    def __init__(
+        self, source: Source, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, requires_grad: bool
+    ) -> None:
+        self.source: Source | None = source
+        self.shape, self.dtype, self.device, self.requires_grad = shape, dtype, device, requires_grad
+        self.tensor: Tensor | None = None
+        self.error: BaseException | None = None
+
+    def result(self) -> Tensor:
+        if self.source is not None:
+            self.source.settle()
+        if self.tensor is None:
+            assert self.error
+            raise self.error
+        return self.tensor
+
+    def pass_gradient_on(self, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            self.result().backward(gradient, retain_graph=True)
+
+
+class DeferredTensor(Tensor):
+    """Has no memory of its own. Each operation on it runs on the promised tensor instead, and gives ordinary tensors.
+
+    Custom autograd functions and TorchScript bypass `__torch_function__`. They reach the values through
+    `__torch_dispatch__`, and record this tensor as a leaf, which passes their gradient on.
+    """
+
+    _promise: Promise
+
+    @staticmethod
+    def of(promise: Promise) -> Tensor:
+        tensor = Tensor._make_wrapper_subclass(  # type: ignore[attr-defined]
+            DeferredTensor,
+            promise.shape,
+            dtype=promise.dtype,
+            device=promise.device,
+            requires_grad=promise.requires_grad,
+        )
+        tensor._promise = promise
+        if promise.requires_grad:
+            with torch._C.DisableTorchFunction():
+                tensor.register_hook(promise.pass_gradient_on)
+        return tensor
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _: object, arguments: Any = (), keywords: dict[str, Any] | None = None
+    ) -> Any:
+        keywords = keywords or {}
+        if arguments and type(first := arguments[0]) is cls and first._promise.source is not None:
+            if function in _DESCRIPTIONS:
+                with torch._C.DisableTorchFunction():
+                    return function(*arguments, **keywords)
+            if function in _RESHAPES and (later := first._reshape_later(function, arguments[1:], keywords)):
+                return cls.of(later)
+        return function(*resolve(arguments), **resolve(keywords))
+
+    @classmethod
+    def __torch_dispatch__(
+        cls, function: Any, _: object, arguments: Any = (), keywords: dict[str, Any] | None = None
+    ) -> Any:
+        return function(*resolve(arguments), **resolve(keywords or {}))
+
+    def _reshape_later(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Promise | None:
+        base = self._promise
+        try:
+            shape, dtype = _outcome(function, base.shape, base.dtype, *arguments, **keywords)
+        except (TypeError, RuntimeError, IndexError):
+            # Slices and lists cannot be cached. Any other error is PyTorch's to raise on the real tensor.
+            try:
+                shape, dtype = _outcome.__wrapped__(function, base.shape, base.dtype, *arguments, **keywords)
+            except (TypeError, RuntimeError, IndexError):
+                return None
+        later = base.source and base.source.derive(base, lambda tensor: function(tensor, *arguments, **keywords))
+        if later:
+            later.shape, later.dtype = shape, dtype
+        return later
+
+
+def resolve(value: Any) -> Any:
+    """Replaces each deferred tensor, also within plain tuples, lists and dictionaries. It copies only those."""
+    kind = type(value)
+    if kind is DeferredTensor:
+        return value._promise.result()
+    if kind is tuple or kind is list or kind is dict:
+        old = value.values() if kind is dict else value
+        new = [resolve(each) for each in old]
+        if any(map(operator.is_not, old, new)):
+            return dict(zip(value, new, strict=True)) if kind is dict else kind(new)
+    return value
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _outcome(
+    function: Any, shape: tuple[int, ...], own_dtype: torch.dtype, /, *arguments: Any, **keywords: Any
+) -> tuple[torch.Size, torch.dtype]:
+    """The shape and type that a reshape gives. It raises TypeError unless the arguments are constants."""
+    if not _is_constant((*arguments, *keywords.values())):
+        raise TypeError
+    result = function(torch.zeros(shape, dtype=own_dtype, device="cpu"), *arguments, **keywords)
+    if not result.is_floating_point():
+        raise TypeError
+    return result.shape, result.dtype
+
+
+def _is_constant(value: object) -> bool:
+    if isinstance(value, slice):
+        value = (value.start, value.stop, value.step)
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return value is None or value is Ellipsis or isinstance(value, int)

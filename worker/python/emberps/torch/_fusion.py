@@ -1,0 +1,187 @@
+"""Fuses the lookups within one call of a model into as few round trips as their uses allow.
+
+Lookups wait only inside such a call, and only until the thread next calls Ember. So nothing that the program does can
+come between a lookup and the reading of its rows.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from emberps import _native
+from emberps.torch._deferred import DeferredTensor, Promise, resolve
+from emberps.torch._fetch import Fetched, gather, key_of, outputs_of
+from emberps.torch._request import Request
+from emberps.torch._table_module import TableModule
+from emberps.torch._tensors import is_compiling
+
+
+def _autograd_mode() -> tuple[bool, bool]:
+    return torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+
+
+class FusedLookups:
+    """The lookups of one call: those that wait, and the rows that have been read, which a repeated lookup reuses."""
+
+    def __init__(self) -> None:
+        # The model may hand a deferred tensor to another thread, which then settles.
+        self._lock = threading.RLock()
+        self._requests: dict[Promise, Request] = {}
+        self._derived: list[tuple[Promise, Promise, Callable[[Tensor], Tensor]]] = []
+        self._mode = _autograd_mode()
+        self._fetched: Fetched = {}
+
+    def defer(self, request: Request) -> Tensor:
+        shape = request.output_shape()
+        weights = request.bags.weights if request.bags else None
+        if shape is None or (weights is not None and weights.requires_grad):
+            return self.outputs_of([request])[0]
+        at_hand = self._fetched and not (request.gets_gradient or request.bags) and request.device_ids is None
+        if at_hand and (rows := self._fetched.get(key_of(request))):
+            return gather(request, rows)
+        promise = Promise(self, shape, request.dtype, request.device, request.gets_gradient)
+        with self._lock:
+            if (mode := _autograd_mode()) != self._mode:
+                self.settle()
+                self._mode = mode
+            if not self._requests:
+                _native.before_next_call(self._before_other_call)
+            self._requests[promise] = request
+        return DeferredTensor.of(promise)
+
+    def outputs_of(self, requests: Sequence[Request]) -> list[Tensor]:
+        """Fetches at once."""
+        with self._lock:
+            self.settle()
+            return self._fetch(requests)
+
+    def derive(self, base: Promise, operation: Callable[[Tensor], Tensor]) -> Promise | None:
+        with self._lock:
+            if base.source is None or _autograd_mode() != self._mode:
+                return None
+            promise = Promise(self, base.shape, base.dtype, base.device, base.requires_grad)
+            self._derived.append((promise, base, operation))
+            return promise
+
+    def settle(self) -> None:
+        with self._lock:
+            if not self._requests:
+                return
+            requests, derived = self._requests, self._derived
+            self._requests, self._derived = {}, []
+            try:
+                if _autograd_mode() == self._mode:
+                    self._fulfil(requests, derived)
+                else:
+                    with torch.inference_mode(self._mode[1]), torch.set_grad_enabled(self._mode[0]):
+                        self._fulfil(requests, derived)
+            except BaseException as error:
+                _end([*requests, *(promise for promise, _, _ in derived)], error)
+                raise
+
+    def abandon(self, error: BaseException) -> None:
+        """The call has failed. Whatever still waits gets its error."""
+        with self._lock:
+            _end([*self._requests, *(promise for promise, _, _ in self._derived)], error)
+            self._requests, self._derived = {}, []
+
+    def _fulfil(
+        self, requests: dict[Promise, Request], derived: list[tuple[Promise, Promise, Callable[[Tensor], Tensor]]]
+    ) -> None:
+        for promise, tensor in zip(requests, self._fetch(list(requests.values())), strict=True):
+            promise.tensor, promise.source = tensor, None
+        for promise, base, operation in derived:
+            promise.tensor, promise.source = operation(base.result()), None
+
+    def _fetch(self, requests: Sequence[Request]) -> list[Tensor]:
+        if _calls.current is not self:
+            return outputs_of(requests, self._fetched)
+        _native.before_next_call(None)
+        try:
+            return outputs_of(requests, self._fetched)
+        finally:
+            _native.before_next_call(self._before_other_call)
+
+    def _before_other_call(self) -> None:
+        """The call may change rows, or let another worker change them."""
+        self.settle()
+        self._fetched.clear()
+
+
+def _end(promises: list[Promise], error: BaseException) -> None:
+    for promise in promises:
+        promise.error, promise.source = error, None
+
+
+class _Calls(threading.local):
+    current: FusedLookups | None = None
+
+
+_calls = _Calls()
+
+
+def output_of(request: Request) -> Tensor:
+    """Within a fused call, the output may be deferred."""
+    lookups = _calls.current
+    return lookups.defer(request) if lookups else outputs_of([request], {})[0]
+
+
+def immediate_outputs_of(requests: Sequence[Request]) -> list[Tensor]:
+    lookups = _calls.current
+    return lookups.outputs_of(requests) if lookups else outputs_of(requests, {})
+
+
+class FusedForward:
+    """A module's `forward` attribute. Hooks would not do, since an exception skips the one that ends the call."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        # Another library may have wrapped `forward` in the same way.
+        self.inner: Callable[..., Any] | None = module.__dict__.get("forward")
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        return self.inner or MethodType(type(self.module).forward, self.module)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if is_compiling() or _calls.current is not None:
+            return self.__wrapped__(*arguments, **keywords)
+        lookups = _calls.current = FusedLookups()
+        try:
+            output = self.__wrapped__(*arguments, **keywords)
+            lookups.settle()
+            return resolve(output)
+        except BaseException as error:
+            lookups.abandon(error)
+            raise
+        finally:
+            _calls.current = None
+            _native.before_next_call(None)
+
+
+def fuse_lookups(model: nn.Module) -> None:
+    """Has every module that holds an embedding fuse the lookups within its calls."""
+    for module in model.modules():
+        computes = type(module).forward is not nn.Module.forward and not _is_wrapper(module)
+        holds = any(isinstance(each, TableModule) for child in module.children() for each in child.modules())
+        if computes and holds and not isinstance(module.__dict__.get("forward"), FusedForward):
+            module.__dict__["forward"] = FusedForward(module)
+
+
+def unfuse_lookups(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(forward := module.__dict__.get("forward"), FusedForward):
+            del module.__dict__["forward"]
+            if forward.inner:
+                module.__dict__["forward"] = forward.inner
+
+
+def _is_wrapper(module: nn.Module) -> bool:
+    """These look into their model's output, which must be settled by then."""
+    return isinstance(module, nn.parallel.DistributedDataParallel) or "_orig_mod" in module._modules
