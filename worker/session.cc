@@ -173,9 +173,11 @@ absl::Status Session::Lookup(std::span<const SparseLookup> lookups, const Lookup
   }
   if (options.timeout && options.timeout->count() <= 0) return absl::InvalidArgumentError("a timeout must be positive");
   constexpr std::chrono::hours kLongest(24 * 365);
+  totals_.pulls += checked.size();
   return ReadRows(cluster_, checked, options.initial_values ? v1::ReadRequest::INITIAL_VALUE : v1::ReadRequest::ZEROS,
                   options.timeout ? RetryPolicy{.deadline = std::min<Milliseconds>(*options.timeout, kLongest)}
-                                  : cluster_.retry_policy());
+                                  : cluster_.retry_policy(),
+                  &totals_.pull_round_trips);
 }
 
 absl::Status Session::Warm(const std::shared_ptr<RemoteTable>& table, Ids ids) {

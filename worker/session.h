@@ -48,6 +48,8 @@ class Session {
     std::atomic<uint64_t> batches = 0;
     std::atomic<double> seconds_in_pull = 0;
     std::atomic<double> seconds_in_step = 0;
+    std::atomic<uint64_t> pulls = 0;
+    RoundTrips pull_round_trips = 0;
   };
   Totals& totals() { return totals_; }
 

@@ -194,6 +194,25 @@ TEST(Api, AnotherDefinitionIsRefusedByFieldAndTheRateIsKept) {
   EXPECT_EQ(Must(Must(job.worker.OpenSparse({.name = "t", .dim = 4, .optimizer = Adam{.lr = 9}})).LearningRate()), 0.5);
 }
 
+TEST(Api, ListedDefinitionsOpenTheirTablesAndPullsAreCounted) {
+  Job job;
+  const SparseTable sparse = Must(job.worker.OpenSparse({.name = "b", .dim = 1, .optimizer = Adam{.lr = 0.5}}));
+  const DenseTable dense = Must(job.worker.OpenDense({.name = "a", .shape = {2}, .optimizer = SGD{}}, Floats{1, 2}));
+  job.Train(sparse, IdList{1, 2, 3}, {1, 1, 1});
+  ASSERT_OK(sparse.SetLearningRate(0.25));
+  const std::vector<TableInfo> tables = Must(job.worker.Tables());
+  ASSERT_EQ(tables.size(), 2);
+  EXPECT_EQ(std::tuple(tables[1].name(), tables[1].rows, tables[1].lr), std::tuple("b", 3, 0.25));
+  EXPECT_OK(job.worker.OpenSparse(std::get<SparseSpec>(tables[1].spec)));
+  EXPECT_OK(job.worker.OpenDense(std::get<DenseSpec>(tables[0].spec), Floats{0, 0}));
+  EXPECT_OK(job.worker.OpenDense(dense.spec(), Floats{0, 0}));
+
+  job.Pull(sparse, IdList{1, 2, 3});
+  Lookup(sparse, IdList{});
+  EXPECT_EQ(job.worker.Stats().pulls, 2);
+  EXPECT_EQ(job.worker.Stats().pull_round_trips, 1);
+}
+
 TEST(Api, AnErrorIsOnlyItsCodeAndItsMessage) {
   Job job(1);
   EXPECT_EQ(job.worker.OpenSparse("nothing").status(),

@@ -1,4 +1,4 @@
-// The calls of Worker that open and drop tables.
+// The calls of Worker that open, list and drop tables.
 #include "common/table_spec.h"
 #include "common/text.h"
 #include "emberps/worker.h"
@@ -162,6 +162,20 @@ absl::StatusOr<DenseTable> Worker::FindDense(const std::string& name) {
   EMBER_ASSIGN_OR_RETURN(const v1::TableInfo info, FindOfKind(*session_, name, /*dense=*/true));
   EMBER_ASSIGN_OR_RETURN(auto table, FinishDense(*session_, info, Everyone(*session_, name), {}));
   return DenseTable(session_, std::move(table));
+}
+
+absl::StatusOr<std::vector<TableInfo>> Worker::Tables() {
+  EMBER_RETURN_IF_ERROR(session_->CheckUsable());
+  EMBER_RETURN_IF_ERROR(session_->CheckServers());
+  EMBER_ASSIGN_OR_RETURN(const std::vector<v1::TableInfo> listed, ListTables(session_->cluster()));
+  std::vector<TableInfo> tables;
+  tables.reserve(listed.size());
+  for (const v1::TableInfo& info : listed) {
+    tables.push_back(IsDense(info.spec())
+                         ? TableInfo{.spec = DenseFromProto(info.spec()), .lr = info.lr()}
+                         : TableInfo{.spec = FromProto(info.spec()), .lr = info.lr(), .rows = info.rows()});
+  }
+  return tables;
 }
 
 absl::Status Worker::Drop(const std::string& name) {

@@ -132,6 +132,18 @@ absl::StatusOr<uint64_t> SparseTable::Size() const {
 const std::vector<size_t>& DenseTable::shape() const { return table_->shape; }
 size_t DenseTable::size() const { return table_->dense_size; }
 
+DenseSpec DenseTable::spec() const {
+  const Grouping& grouping = table_->grouping;
+  DenseSpec spec = DenseFromProto(table_->spec);
+  spec.name = name();
+  spec.root_rank = grouping.root;
+  if (grouping.count > 1) {
+    spec.sharing = grouping.consecutive ? Sharing::kConsecutive : Sharing::kOrthogonal;
+    spec.group_size = grouping.size;
+  }
+  return spec;
+}
+
 absl::Status DenseTable::Lookup(std::span<float> values) const {
   EMBER_RETURN_IF_ERROR(session_->CheckUsable());
   EMBER_RETURN_IF_ERROR(table_->CheckBuffer(0, values.size(), "values"));

@@ -51,7 +51,8 @@ absl::Status Trainer::Pull(std::span<const SparseRead> reads) {
     EMBER_ASSIGN_OR_RETURN(checked.emplace_back(), session.CheckRead({read.table, read.ids, read.rows}));
   }
   const Clock::time_point start = Clock::now();
-  absl::Status status = session.communicator().Pull(checked);
+  session.totals().pulls += checked.size();
+  absl::Status status = session.communicator().Pull(checked, &session.totals().pull_round_trips);
   session.totals().seconds_in_pull += SecondsSince(start);
   return status;
 }

@@ -36,15 +36,16 @@ uint64_t Worker::model_version() const { return session_->cluster().origin_chang
 
 WorkerStats Worker::Stats() const {
   if (session_->forked()) return {};
-  const uint64_t clamped_values = session_->cluster().health().clamped_values().total();
-  if (session_->read_only()) return {.clamped_values = clamped_values};
   const Session::Totals& totals = session_->totals();
-  return {.queue_depth = session_->communicator().QueueDepth(),
+  const bool trains = !session_->read_only();
+  return {.queue_depth = trains ? session_->communicator().QueueDepth() : 0,
           .batches = totals.batches,
-          .sends = session_->communicator().sends(),
+          .sends = trains ? session_->communicator().sends() : 0,
           .seconds_in_pull = totals.seconds_in_pull,
           .seconds_in_step = totals.seconds_in_step,
-          .clamped_values = clamped_values};
+          .clamped_values = session_->cluster().health().clamped_values().total(),
+          .pulls = totals.pulls,
+          .pull_round_trips = totals.pull_round_trips};
 }
 
 absl::Status Worker::Flush() {

@@ -40,7 +40,7 @@ class Communicator {
   // Removes the ids whose rows a pull would not ask the servers for.
   virtual void OmitHeld(const RemoteTable& /*table*/, std::vector<uint64_t>& /*ids*/) {}
 
-  virtual absl::Status Pull(std::span<const RowRead> reads) = 0;
+  virtual absl::Status Pull(std::span<const RowRead> reads, RoundTrips* round_trips) = 0;
   virtual absl::Status PullDense(RemoteTable& table, std::span<float> values) = 0;
   // An empty batch, with the ranges that suit this mode's next step.
   virtual Batch NewBatch() const { return {}; }

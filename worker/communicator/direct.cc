@@ -26,8 +26,8 @@ void DirectCommunicator::Forget(const RemoteTable& table) {
   copies_.erase(&table);
 }
 
-absl::Status DirectCommunicator::Pull(std::span<const RowRead> reads) {
-  return ReadRows(cluster_, reads, v1::ReadRequest::INITIAL_VALUE, cluster_.retry_policy());
+absl::Status DirectCommunicator::Pull(std::span<const RowRead> reads, RoundTrips* round_trips) {
+  return ReadRows(cluster_, reads, v1::ReadRequest::INITIAL_VALUE, cluster_.retry_policy(), round_trips);
 }
 
 absl::Status DirectCommunicator::PullDense(RemoteTable& table, std::span<float> values) {

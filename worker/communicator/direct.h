@@ -17,7 +17,7 @@ class DirectCommunicator : public Communicator {
   absl::Status Track(const std::shared_ptr<RemoteTable>& dense) override;
   absl::Status Overwritten(const std::shared_ptr<RemoteTable>& table, std::span<const uint64_t> ids) override;
   void Forget(const RemoteTable& table) override;
-  absl::Status Pull(std::span<const RowRead> reads) override;
+  absl::Status Pull(std::span<const RowRead> reads, RoundTrips* round_trips) override;
   absl::Status PullDense(RemoteTable& table, std::span<float> values) override;
   // It expects a batch as large as the last that was sent.
   Batch NewBatch() const override { return Batch(ranges_per_server_ * cluster_.size()); }

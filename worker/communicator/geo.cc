@@ -44,16 +44,16 @@ class Geo final : public Communicator {
     }
   }
 
-  absl::Status Pull(std::span<const RowRead> reads) override {
+  absl::Status Pull(std::span<const RowRead> reads, RoundTrips* round_trips) override {
     std::vector<Use> uses;
     uses.reserve(reads.size());
     for (const RowRead& read : reads) uses.push_back({.copy = CopyOf(*read.table), .ids = read.ids, .out = read.rows});
-    return Perform(std::move(uses));
+    return Perform(std::move(uses), round_trips);
   }
 
   absl::Status PullDense(RemoteTable& table, std::span<float> values) override {
     const RowRead read{&table, table.dense_ids, values};
-    return Pull({&read, 1});
+    return Pull({&read, 1}, /*round_trips=*/nullptr);
   }
 
   absl::Status Step(uint64_t /*trainer*/, Batch batch) override {
@@ -106,7 +106,7 @@ class Geo final : public Communicator {
   }
 
   // Fetches what the copies lack in one round trip. Only an eviction in between makes it take another.
-  absl::Status Perform(std::vector<Use> uses) {
+  absl::Status Perform(std::vector<Use> uses, RoundTrips* round_trips = nullptr) {
     bool grown = false;
     while (true) {
       std::erase_if(uses, [](Use& use) {
@@ -120,7 +120,8 @@ class Geo final : public Communicator {
       std::vector<RowRead> reads;
       reads.reserve(uses.size());
       for (Use& use : uses) reads.push_back(ReadInto(*use.copy, use.fetched));
-      EMBER_RETURN_IF_ERROR(ReadRows(cluster_, reads, v1::ReadRequest::INITIAL_VALUE, cluster_.retry_policy()));
+      EMBER_RETURN_IF_ERROR(
+          ReadRows(cluster_, reads, v1::ReadRequest::INITIAL_VALUE, cluster_.retry_policy(), round_trips));
       grown = true;
     }
     return grown && SparseBytes(Copies()) > budget() ? Exchange(/*refresh_all=*/false) : absl::OkStatus();

@@ -9,6 +9,7 @@
 #include "emberps/worker.h"
 #include "worker/python/arguments.h"
 #include "worker/python/call.h"
+#include "worker/python/definitions.h"
 #include "worker/python/trainer.h"
 
 namespace emberps::python {
@@ -65,6 +66,7 @@ void BindTables(py::module_& module) {
 
   py::class_<SparseTable, Table>(module, "SparseTable")
       .def("uses_counts", &UsesCounts)
+      .def("optimizer", [](const SparseTable& self) { return ToPython(self.spec().optimizer); })
       .def("shrink", &Shrink)
       .def("export", &ExportTable)
       .def("scan", [](const SparseTable& self) { return Owned<Scan>(new Scan{Call([&] { return self.Scan(); })}); })
@@ -84,6 +86,7 @@ void BindTables(py::module_& module) {
 
   py::class_<DenseTable, Table>(module, "DenseTable")
       .def("shape", &DenseTable::shape)
+      .def("optimizer", [](const DenseTable& self) { return ToPython(self.spec().optimizer); })
       .def("lookup",
            [](const DenseTable& self, py::handle values) {
              Call([&, values = Array<float>(values)] { return self.Lookup(values.span()); });
@@ -162,10 +165,16 @@ py::list Checkpoints(Worker& self) {
   return all;
 }
 
+py::list Tables(Worker& self) {
+  py::list all;
+  for (const TableInfo& each : Call([&] { return self.Tables(); })) all.append(ToPython(each));
+  return all;
+}
+
 py::tuple Stats(const Worker& self) {
   const WorkerStats stats = Call([&] { return absl::StatusOr<WorkerStats>(self.Stats()); });
   return py::make_tuple(stats.queue_depth, stats.batches, stats.sends, stats.merge_ratio(), stats.seconds_in_pull,
-                        stats.seconds_in_step, stats.clamped_values);
+                        stats.seconds_in_step, stats.clamped_values, stats.pulls, stats.pull_round_trips);
 }
 
 std::vector<std::string> ImportTable(Worker& self, py::handle name, const std::string& path, py::handle format,
@@ -203,6 +212,7 @@ void BindWorker(py::module_& module) {
       .def(
           "find_dense",
           [](Worker& self, py::handle name) { return Call([&, name = NameOf(name)] { return self.OpenDense(name); }); })
+      .def("tables", &Tables)
       .def("drop", [](Worker& self, py::handle name) { Call([&, name = NameOf(name)] { return self.Drop(name); }); })
       .def("trainers", &Trainers)
       .def("lookup",

@@ -1,5 +1,6 @@
 #include "worker/tables/catalog_calls.h"
 
+#include <map>
 #include <set>
 
 #include "common/random_id.h"
@@ -120,6 +121,21 @@ absl::StatusOr<std::optional<v1::TableInfo>> FindTableIfExists(Cluster& cluster,
   absl::StatusOr<v1::TableInfo> info = FindOnAll(cluster, name, WithReasons(cluster.retry_policy()));
   if (IsNoSuchTable(info.status())) return std::nullopt;
   return info;
+}
+
+absl::StatusOr<std::vector<v1::TableInfo>> ListTables(Cluster& cluster) {
+  EMBER_ASSIGN_OR_RETURN(const auto statuses,
+                         CallEach(cluster, cluster.Servers(), kStatus, {}, cluster.retry_policy()));
+  std::map<std::pair<std::string, uint64_t>, std::vector<v1::TableInfo>> by_name_and_id;
+  for (const v1::ServerStatus& status : statuses) {
+    for (const v1::TableInfo& part : status.tables()) by_name_and_id[{part.spec().name(), part.id()}].push_back(part);
+  }
+  std::vector<v1::TableInfo> tables;
+  for (const auto& [key, shards] : by_name_and_id) {
+    if (shards.size() != cluster.size()) continue;
+    EMBER_ASSIGN_OR_RETURN(tables.emplace_back(), Combined(cluster, shards));
+  }
+  return tables;
 }
 
 absl::StatusOr<bool> DropOn(Cluster& cluster, size_t server, const std::string& name, const RetryPolicy& policy,

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "worker/cluster.h"
@@ -21,6 +22,8 @@ absl::StatusOr<v1::TableInfo> FindTable(Cluster& cluster, const v1::TableRef& re
 absl::StatusOr<v1::TableInfo> FindTable(Cluster& cluster, const std::string& name);
 // Returns nothing if a server has no such table.
 absl::StatusOr<std::optional<v1::TableInfo>> FindTableIfExists(Cluster& cluster, const std::string& name);
+// In order of name. A table that not every server has, as while it is being created or dropped, is left out.
+absl::StatusOr<std::vector<v1::TableInfo>> ListTables(Cluster& cluster);
 
 // Drops the table of that name on one server, unless it has `spared_id`. Returns whether it did.
 absl::StatusOr<bool> DropOn(Cluster& cluster, size_t server, const std::string& name, const RetryPolicy& policy,

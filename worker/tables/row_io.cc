@@ -107,13 +107,13 @@ void ScatterRows(std::span<const float> values, std::span<const uint32_t> positi
 }
 
 absl::Status ReadBlocks(Cluster& cluster, std::span<const TableRows> batch, v1::ReadRequest::Missing missing,
-                        const RetryPolicy& policy, const BlockHandlers& handlers) {
+                        const RetryPolicy& policy, const BlockHandlers& handlers, RoundTrips* round_trips) {
   constexpr int kMaxTries = 4;
   const Routing routing(cluster, batch);
+  if (routing.messages().empty()) return absl::OkStatus();
   for (int tries = 0; tries < kMaxTries; ++tries) {
-    EMBER_ASSIGN_OR_RETURN(
-        const bool of_one_origin,
-        routing.messages().empty() ? true : ReadOnce(cluster, routing, batch, missing, policy, handlers));
+    if (round_trips != nullptr) ++*round_trips;
+    EMBER_ASSIGN_OR_RETURN(const bool of_one_origin, ReadOnce(cluster, routing, batch, missing, policy, handlers));
     if (of_one_origin) return absl::OkStatus();
     // The answers may be a mixture from before and after a restore. Once all servers have it, they are read again.
     EMBER_RETURN_IF_ERROR(cluster.Reach(Cluster::Origins::kSame, policy));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <span>
 
@@ -25,8 +26,11 @@ struct RowRead {
   std::span<const float> weights;
 };
 
+// Counts the times that a caller waited for the servers, however many of them it asked at once.
+using RoundTrips = std::atomic<uint64_t>;
+
 absl::Status ReadRows(Cluster& cluster, std::span<const RowRead> reads, v1::ReadRequest::Missing missing,
-                      const RetryPolicy& policy);
+                      const RetryPolicy& policy, RoundTrips* round_trips = nullptr);
 
 // The part of ReadRows that sends and receives. If the servers switch checkpoints, `take` gets a slice again, so that
 // the values that it gets last are all of one checkpoint.
@@ -39,7 +43,7 @@ struct BlockHandlers {
       take;
 };
 absl::Status ReadBlocks(Cluster& cluster, std::span<const TableRows> batch, v1::ReadRequest::Missing missing,
-                        const RetryPolicy& policy, const BlockHandlers& handlers);
+                        const RetryPolicy& policy, const BlockHandlers& handlers, RoundTrips* round_trips = nullptr);
 
 // Copies row `i` of `values` to row `positions[i]` of `rows`, as far as `rows` reaches.
 void ScatterRows(std::span<const float> values, std::span<const uint32_t> positions, size_t dim, std::span<float> rows);

@@ -170,7 +170,7 @@ class ReadPlan {
 }  // namespace
 
 absl::Status ReadRows(Cluster& cluster, std::span<const RowRead> reads, v1::ReadRequest::Missing missing,
-                      const RetryPolicy& policy) {
+                      const RetryPolicy& policy, RoundTrips* round_trips) {
   std::vector<ReadPlan> plans;
   plans.reserve(reads.size());
   std::vector<TableRows> batch;
@@ -180,7 +180,7 @@ absl::Status ReadRows(Cluster& cluster, std::span<const RowRead> reads, v1::Read
   };
   const auto take = [&](size_t /*server*/, const Routing::Slice& slice, const v1::ReadReply::Block& block,
                         std::span<const float> values) { plans[slice.table].Take(slice.positions, block, values); };
-  EMBER_RETURN_IF_ERROR(ReadBlocks(cluster, batch, missing, policy, {ask, take}));
+  EMBER_RETURN_IF_ERROR(ReadBlocks(cluster, batch, missing, policy, {ask, take}, round_trips));
   for (const ReadPlan& plan : plans) plan.Finish();
   return absl::OkStatus();
 }

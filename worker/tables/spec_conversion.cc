@@ -122,6 +122,10 @@ SparseSpec FromProto(const v1::TableSpec& spec) {
           .expire_after = std::chrono::seconds(spec.expire_after_s())};
 }
 
+DenseSpec DenseFromProto(const v1::TableSpec& spec) {
+  return {.name = spec.name(), .shape = {spec.shape().begin(), spec.shape().end()}, .optimizer = OptimizerOf(spec)};
+}
+
 // The two enumerations are in the same order.
 v1::ValueType ToProto(ValueType type) { return static_cast<v1::ValueType>(type); }
 ValueType FromProto(v1::ValueType type) { return static_cast<ValueType>(type); }

@@ -14,6 +14,8 @@ v1::ValueType ToProto(ValueType type);
 
 // `spec` has passed ValidateSpec, and is sparse.
 SparseSpec FromProto(const v1::TableSpec& spec);
+// `spec` has passed ValidateSpec, and is dense.
+DenseSpec DenseFromProto(const v1::TableSpec& spec);
 ValueType FromProto(v1::ValueType type);
 
 }  // namespace emberps

@@ -161,6 +161,8 @@ class DenseTable : public Table {
  public:
   const std::vector<size_t>& shape() const;
   size_t size() const;
+  // The definition, with the learning rate that the table began with, and the sharing that it was opened with.
+  DenseSpec spec() const;
 
   // Reads what the servers hold. Of a table that groups share, it reads this worker's group's copy.
   absl::Status Lookup(std::span<float> values) const;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -32,8 +33,26 @@ struct WorkerStats {
   double seconds_in_step = 0;
   // Values of pushes, pulls and lookups that were beyond the range of `wire_type`, and crossed the wire as its limit.
   uint64_t clamped_values = 0;
+  // Reads of sparse tables, by pulls and lookups. A call for several tables or slots counts once for each.
+  uint64_t pulls = 0;
+  // How often those calls waited for the servers. A GEO pull whose rows are all local does not.
+  uint64_t pull_round_trips = 0;
 
   double merge_ratio() const { return sends == 0 ? 0 : static_cast<double>(batches) / static_cast<double>(sends); }
+};
+
+// A table that the servers hold.
+struct TableInfo {
+  // The definition, with the learning rate that the table began with. OpenSparse or OpenDense takes it.
+  std::variant<SparseSpec, DenseSpec> spec;
+  // The learning rate in force.
+  double lr = 0;
+  // As SparseTable::Size counts them. 0 for a dense table.
+  uint64_t rows = 0;
+
+  const std::string& name() const {
+    return std::visit([](const auto& each) -> const std::string& { return each.name; }, spec);
+  }
 };
 
 // A process's connection to the servers, and its place in a job. Any thread may call it.
@@ -66,6 +85,10 @@ class Worker {
   // Open a table that exists. They are templates so that a spec in braces is never taken for a string.
   absl::StatusOr<SparseTable> OpenSparse(const std::convertible_to<std::string> auto& name) { return FindSparse(name); }
   absl::StatusOr<DenseTable> OpenDense(const std::convertible_to<std::string> auto& name) { return FindDense(name); }
+
+  // Every table, whoever made it, in order of name. It does not flush. Each group's copy of a dense table is listed as
+  // a table of its own, NAME/group-N.
+  absl::StatusOr<std::vector<TableInfo>> Tables();
 
   // Flushes, then deletes the table and its rows. Handles to it fail from then on.
   absl::Status Drop(const std::string& name);

@@ -32,6 +32,7 @@ from emberps._specs import (
     Ftrl,
     Normal,
     RowwiseAdagrad,
+    TableInfo,
     Uniform,
     Zeros,
 )
@@ -65,6 +66,7 @@ __all__ = [
     "Slot",
     "SparseTable",
     "Stats",
+    "TableInfo",
     "Trainer",
     "UnavailableError",
     "Uniform",

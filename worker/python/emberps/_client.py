@@ -27,6 +27,7 @@ from emberps._specs import (
     Progress,
     ServingType,
     Sharing,
+    TableInfo,
     TableOptions,
     any_option,
 )
@@ -88,6 +89,8 @@ class Stats:
 
     `sends` counts the merged batches that were sent, or in GEO the rounds. Times are summed over the threads.
     `clamped_values` counts the values of pushes, pulls and lookups that were beyond the range of `wire_type`.
+    `pulls` counts the reads of sparse tables, by pulls and lookups, once per table or slot of a call.
+    `pull_round_trips` counts how often those calls waited for the servers.
     """
 
     queue_depth: int
@@ -97,6 +100,8 @@ class Stats:
     seconds_in_pull: float
     seconds_in_step: float
     clamped_values: int = 0
+    pulls: int = 0
+    pull_round_trips: int = 0
 
 
 class ClientListener(Protocol):
@@ -180,6 +185,10 @@ class Client:
         if definition != (None, "resume", 0, "all", 0):
             raise InvalidArgumentError(f"table {name!r}: a definition needs initial values")
         return DenseTable(self._connection, self._worker.find_dense(name), owner=self)
+
+    def tables(self) -> list[TableInfo]:
+        """Every table on the servers, whoever made it, in order of name. It does not flush."""
+        return self._worker.tables()
 
     def drop(self, name: str) -> None:
         """Flushes, then deletes the table and its rows. Handles to it fail from then on."""

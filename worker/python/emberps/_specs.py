@@ -4,7 +4,7 @@ Optimizers run on the servers, and only on the rows that a push names. `lr` is t
 """
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from typing import Literal, TypedDict
 
@@ -127,6 +127,26 @@ class TableOptions(TypedDict, total=False):
     keep_counts: bool | None
     admission: AdmitByCount | AdmitByProbability | AdmitByScore | None
     expire_after: Seconds | None
+
+
+@dataclass(frozen=True)
+class TableInfo:
+    """A table that the servers hold.
+
+    `ps.sparse_table(info.name, info.dim, info.optimizer, info.initializer, **info.options)` opens a sparse one. A dense
+    one has a `shape` in place of `dim`, and no initializer, options or rows. `optimizer` has the learning rate that the
+    table began with, and `lr` is the one in force. `options` holds those that differ from their defaults.
+    """
+
+    name: str
+    kind: Literal["sparse", "dense"]
+    dim: int | None
+    shape: tuple[int, ...] | None
+    optimizer: OptimizerSpec
+    initializer: InitializerSpec | None
+    options: TableOptions = field(hash=False)
+    lr: float
+    rows: int
 
 
 def any_option(options: TableOptions) -> bool:

@@ -14,20 +14,22 @@ from emberps._connection import Connection
 from emberps._errors import InvalidArgumentError
 from emberps._native_slot import prepare_slot
 from emberps._scan import RowBatch, batches_of
-from emberps._specs import FileFormat, Pooling, Progress, Seconds
+from emberps._specs import FileFormat, OptimizerSpec, Pooling, Progress, Seconds
 from emberps._types import Counts, Floats, Ids, Mask, Path
 
 
 class Table:
     """What sparse and dense tables share."""
 
-    def __init__(self, connection: Connection, native: _native.Table, owner: object) -> None:
+    def __init__(self, connection: Connection, native: _native.SparseTable | _native.DenseTable, owner: object) -> None:
         # The connection ends when its owner is collected, so a table keeps the owner alive. It is the first attribute
         # so that pickling a table fails with the owner's explanation.
         self._owner = owner
         self._connection = connection
         self._table = native
         self.name: str = native.name()
+        # It has the learning rate that the table began with.
+        self._optimizer: OptimizerSpec = native.optimizer()
 
     @property
     def lr(self) -> float:
