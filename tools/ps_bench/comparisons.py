@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from alternation import Result, alternate, median, ratios, run_once, started
 from beyond_memory import disk, disk_shapes, growth, largest
+from converted_model import pytorch
 from other_commit import against
 from programs import BIN, FLOOR, OURS, PEERS, ROOT, STEP, disk_use, memory, rate
 
@@ -188,6 +189,6 @@ COMPARISONS: dict[str, Callable[[], Iterator[Result]]] = {
     for each in (
         *(step, variants, shapes, sustained, large),
         *(disk, disk_shapes, largest, growth),
-        *(lookups, paddle, checkpoints, serving, expiry, against),
+        *(lookups, paddle, pytorch, checkpoints, serving, expiry, against),
     )
 }
