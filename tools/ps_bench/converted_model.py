@@ -9,6 +9,10 @@ from alternation import Result, run_once
 from programs import ROOT
 
 
+def _measure(python: str, *flags: object) -> dict[str, Any]:
+    return run_once(python, ROOT / "tools/ps_bench/pytorch_step.py", *flags)
+
+
 def _quotients(ours: list[float], theirs: list[float]) -> tuple[float, ...]:
     return tuple(one / other for one, other in zip(ours, theirs, strict=True))
 
@@ -16,10 +20,8 @@ def _quotients(ours: list[float], theirs: list[float]) -> tuple[float, ...]:
 def pytorch() -> Iterator[Result]:
     subprocess.run([ROOT / "scripts/build.sh", "--with-tests", "emberps_python"], check=True)
     python = subprocess.check_output([ROOT / "scripts/pytorch_venv.sh", "current"], text=True).strip()
-    command = (python, ROOT / "tools/ps_bench/pytorch_step.py")
-    report: dict[str, Any]
     for batch, target in ((256, "0.8"), (4096, "1")):
-        report = run_once(*command, "--batch", batch, "--sides", "plain", "ember", "compiled")
+        report = _measure(python, "--batch", batch, "--sides", "plain", "ember", "compiled")
         plain, ours, compiled = report["samples_per_s"].values()
         plain_rate, our_rate, compiled_rate = (
             f"{statistics.median(each):,.0f} samples/s" for each in (plain, ours, compiled)
@@ -27,7 +29,7 @@ def pytorch() -> Iterator[Result]:
         against = f"plain PyTorch {report['pytorch']}, {plain_rate}"
         yield Result(f"Training, {batch:,} samples per step", our_rate, against, _quotients(ours, plain), target)
         yield Result("The same with `torch.compile`", compiled_rate, "eager", _quotients(compiled, ours), "1")
-    report = run_once(*command, "--batch", 1, "--infer")
+    report = _measure(python, "--batch", 1, "--infer")
     plain, ours = report["samples_per_s"].values()
     plain_time, our_time = (f"{1e6 / statistics.median(each):,.0f} µs" for each in (plain, ours))
     against = f"plain PyTorch's time, {plain_time}"
