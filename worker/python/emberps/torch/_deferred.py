@@ -10,6 +10,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from emberps.torch._tensors import is_compiling
+
 # Models apply these to each lookup before they join the results. None changes its input, so they can wait with it.
 RESHAPES = (
     "flatten",
@@ -50,9 +52,9 @@ class Promise:
     __slots__ = ("device", "dtype", "error", "requires_grad", "shape", "source", "tensor")
 
     def __init__(
-        self, source: Source, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, requires_grad: bool
+        self, source: Source | None, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, requires_grad: bool
     ) -> None:
-        self.source: Source | None = source
+        self.source = source
         self.shape, self.dtype, self.device, self.requires_grad = shape, dtype, device, requires_grad
         self.tensor: Tensor | None = None
         self.error: BaseException | None = None
@@ -99,6 +101,9 @@ class DeferredTensor(Tensor):
         cls, function: Any, _: object, arguments: Any = (), keywords: dict[str, Any] | None = None
     ) -> Any:
         keywords = keywords or {}
+        if is_compiling():
+            with torch._C.DisableTorchFunctionSubclass():  # type: ignore[attr-defined]
+                return function(*arguments, **keywords)
         if arguments and type(first := arguments[0]) is cls and first._promise.source is not None:
             if function in _DESCRIPTIONS:
                 with torch._C.DisableTorchFunction():
@@ -112,6 +117,24 @@ class DeferredTensor(Tensor):
         cls, function: Any, _: object, arguments: Any = (), keywords: dict[str, Any] | None = None
     ) -> Any:
         return function(*resolve(arguments), **resolve(keywords or {}))
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:
+        return repr(self._tensor)
+
+    @property
+    def _tensor(self) -> Tensor:
+        return self._promise.result()
+
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        """With this and the next method, a function that is compiled by itself can take a deferred tensor."""
+        return ["_tensor"], None
+
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, Tensor], *_: object) -> Tensor:
+        tensor = inner["_tensor"]
+        promise = Promise(None, tensor.shape, tensor.dtype, tensor.device, requires_grad=False)
+        promise.tensor = tensor
+        return DeferredTensor.of(promise)
 
     def _reshape_later(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Promise | None:
         base = self._promise

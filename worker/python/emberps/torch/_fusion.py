@@ -6,9 +6,9 @@ come between a lookup and the reading of its rows.
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
-from types import MethodType
 from typing import Any
 
 import torch
@@ -147,7 +147,13 @@ class FusedForward:
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:
-        return self.inner or MethodType(type(self.module).forward, self.module)
+        return self.inner or functools.partial(type(self.module).forward, self.module)
+
+    def __getattr__(self, name: str) -> Any:
+        # Tools such as torch.export look at a method's code.
+        if name in ("__code__", "__name__", "__qualname__"):
+            return getattr(type(self.module).forward, name)
+        raise AttributeError(name)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if is_compiling() or _calls.current is not None:

@@ -236,7 +236,9 @@ class TableModule(nn.Module):
 
     def _slow_forward(self, *_: Any, **__: Any) -> NoReturn:
         """torch.jit.trace calls this, and would keep the rows of its example as constants."""
-        raise FailedPreconditionError(f"{self.table.name!r} cannot be traced: go back with emberps.torch.to_plain")
+        raise FailedPreconditionError(
+            f"Ember's embedding {self.table.name!r} cannot be traced: use emberps.torch.to_plain"
+        )
 
     def _save_to_state_dict(self, destination: Any, prefix: str, *_: Any, **__: Any) -> None:
         """Saves no tensor, since the rows belong in the servers' checkpoints."""
