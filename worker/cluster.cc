@@ -8,6 +8,11 @@
 #include "worker/notice.h"
 
 namespace emberps {
+namespace {
+
+constexpr absl::string_view kEndedByRestore = "a restore has ended this job";
+
+}  // namespace
 
 Cluster::Cluster(const std::vector<std::string>& addresses, Connector connector, const CommunicatorSettings& settings,
                  Health& health)
@@ -16,6 +21,7 @@ Cluster::Cluster(const std::vector<std::string>& addresses, Connector connector,
       policy_{.deadline = Milliseconds(settings.rpc_deadline), .retries = settings.rpc_retry_times},
       health_(health),
       identities_(addresses.size()),
+      server_origins_(addresses.size()),
       next_notices_(addresses.size()) {}
 
 void Cluster::ChangeOrigin(uint64_t from, uint64_t to) {
@@ -58,6 +64,7 @@ absl::Status Cluster::Accept(const Inspection& inspection, Origins origins) {
   const size_t limit = std::ranges::min_element(statuses, {}, &v1::ServerStatus::max_write_bytes)->max_write_bytes();
   for (size_t known = max_write_bytes_; limit < known && !max_write_bytes_.compare_exchange_weak(known, limit);) {
   }
+  for (const size_t server : Servers()) server_origins_[server].accepted = statuses[server].origin();
   ChangeOrigin(origin_, statuses.front().origin());
   return absl::OkStatus();
 }
@@ -105,8 +112,22 @@ std::vector<std::string> Cluster::AddressesInUse() {
 absl::Status Cluster::Announce(std::optional<size_t> server, const RetryPolicy& policy) {
   v1::WriteRequest request;
   request.mutable_connect();
+  AdoptOrigins();
   announced_ = true;
   return CallEach(*this, Servers(server), kWrite, request, policy).status();
+}
+
+void Cluster::AdoptOrigins() {
+  for (ServerOrigin& origin : server_origins_) origin.adopted = origin.accepted.load();
+}
+
+bool Cluster::IsEndedByRestore(size_t server) {
+  if (!announced_) return false;
+  v1::StatusRequest request;
+  request.set_brief(true);
+  // The answer only words an error, so it is not worth a retry.
+  const absl::StatusOr<v1::ServerStatus> status = TryOne(*this, server, kStatus, request, Milliseconds(2000));
+  return status.ok() && status->origin() != 0 && status->origin() != server_origins_[server].adopted;
 }
 
 absl::Status Cluster::Depart() {
@@ -133,16 +154,24 @@ void Cluster::OnLongWait(size_t server, absl::string_view cause) {
 
 absl::Status Cluster::OnGiveUp(const FailedCall& call, const absl::Status& error) {
   if (ReasonOf(error) == v1::Refusal::HISTORY_LOST) return OnHistoryLost(call, error.message());
-  return WithContext(call.policy.needs_reason ? error : absl::Status(error.code(), error.message()),
-                     "server " + link(call.server).replicas()[call.replica].address);
+  const std::string server = "server " + link(call.server).replicas()[call.replica].address;
+  if (call.policy.needs_reason) return WithContext(error, server);
+  // After another job's restore, a server knows neither this client, nor its job, nor perhaps its tables.
+  const bool is_unknown = absl::IsFailedPrecondition(error) || ReasonOf(error) == v1::Refusal::NO_SUCH_TABLE;
+  return WithContext(absl::Status(error.code(), error.message()), is_unknown && IsEndedByRestore(call.server)
+                                                                      ? absl::StrCat(kEndedByRestore, ": ", server)
+                                                                      : server);
 }
 
 absl::Status Cluster::OnHistoryLost(const FailedCall& call, absl::string_view message) {
   const size_t server = call.server;
   if (!announced_) return link(server).AcceptLoss(call.sent_under, [&] { return Reinspect(server, call.policy); });
   if (!repair_) {
-    return health_.Update(absl::DataLossError(absl::StrCat("server ", link(server).address(), ": ", message,
-                                                           "; FLAGS_communicator_allow_data_loss=1 would go on")));
+    const std::string where = "server " + link(server).address();
+    const std::string cause = IsEndedByRestore(server)
+                                  ? absl::StrCat(kEndedByRestore, ": ", where, ": it was restored to a checkpoint")
+                                  : absl::StrCat(where, ": ", message);
+    return health_.Update(absl::DataLossError(cause + "; FLAGS_communicator_allow_data_loss=1 would go on"));
   }
   return link(server).AcceptLoss(call.sent_under, [&] {
     Notice("warning: going on although server ", link(server).address(), " has lost data: ", message);

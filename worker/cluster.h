@@ -49,6 +49,8 @@ class Cluster final : public RpcClient {
   // Tell one server or all that this client will send numbered requests, or will send no more.
   absl::Status Announce(std::optional<size_t> server, const RetryPolicy& policy);
   absl::Status Depart();
+  // This client's job goes on from what the servers last said that they hold. Any later restore ends it.
+  void AdoptOrigins();
   // Has every server refuse these clients from now on.
   absl::Status Fence(std::span<const uint64_t> clients);
 
@@ -69,6 +71,8 @@ class Cluster final : public RpcClient {
   void OnLongWait(size_t server, absl::string_view cause) override;
   absl::Status OnGiveUp(const FailedCall& call, const absl::Status& error) override;
 
+  // Asks the server whether it has restored a checkpoint since AdoptOrigins.
+  bool IsEndedByRestore(size_t server);
   // Ends the worker, or repairs the server and returns OK.
   absl::Status OnHistoryLost(const FailedCall& call, absl::string_view message);
   // For a client that has changed nothing, a history that has gone back is no loss if the servers belong together.
@@ -86,6 +90,12 @@ class Cluster final : public RpcClient {
   std::atomic<bool> announced_ = false;
   // Per server, the identity of the history that this client reads. It is 0 for a server of release 0.1.0.
   std::vector<std::atomic<uint64_t>> identities_;
+  // Per server, ServerStatus.origin as it was last accepted, and as of AdoptOrigins.
+  struct ServerOrigin {
+    std::atomic<uint64_t> accepted = 0;
+    std::atomic<uint64_t> adopted = 0;
+  };
+  std::vector<ServerOrigin> server_origins_;
 
   Mutex notice_mutex_;
   // Per server, when the user may next be told of a wait for it.

@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include "absl/cleanup/cleanup.h"
+#include "common/ended_jobs.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "server/checkpoint/save.h"
@@ -154,9 +155,11 @@ absl::Status CheckpointHandler::Publish(const CheckpointFolder& folder, const Re
 absl::Status CheckpointHandler::Restore(const CheckpointFolder& folder, const Request& request, Reply& reply,
                                         Deadline deadline) {
   v1::RecoveryPoint present;
+  v1::ServerStatus living;
   {
     EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.UseAsPrimary());
     present = database->ledger().Save();
+    database->jobs().Describe(living);
   }
   if (present.origin() == request.operation()) return absl::OkStatus();
   const auto get_ready = [this, folder, request](Task& task, Progress& progress) -> absl::Status {
@@ -186,6 +189,9 @@ absl::Status CheckpointHandler::Restore(const CheckpointFolder& folder, const Re
   });
   if (replaced.ok()) committed_ = request.operation();
   LOG_IF(INFO, replaced.ok()) << "restored " << Quoted(request.name());
+  for (const v1::JobStatus& job : living.jobs()) {
+    LOG_IF(WARNING, replaced.ok() && EndsJob(request.restore(), job)) << EndedJobLine(request.name(), job);
+  }
   task->restored.reset();
   // Nothing else may begin before the other servers have committed too. A client that has begun says when that is.
   if (!replaced.ok() || !turn_->begun) EndTurn(Clock::now());

@@ -438,6 +438,16 @@ TEST_F(Checkpoints, OthersNoticeARestoreAndRefuseAMixture) {
   site.worker.Abandon();
 }
 
+TEST_F(Checkpoints, TheServersLogTheOtherJobsThatARestoreEnds) {
+  Site site(1, Flags());
+  ASSERT_OK(site.worker.Save("c"));
+  Worker other = Must(Worker::Connect({.servers = site.cluster.servers(), .job_id = "other"}));
+  ASSERT_OK(site.worker.Restore("c"));
+  EXPECT_THAT(site.cluster.log(0), testing::HasSubstr(R"(restoring "c" ends job "other", which is running)"));
+  EXPECT_THAT(site.cluster.log(0), testing::Not(testing::HasSubstr("ends the job without a name")));
+  EXPECT_ERROR(other.Barrier(), kFailedPrecondition, "a restore has ended this job");
+}
+
 TEST_F(Checkpoints, MemoryLevelsOffOverFiftyRestores) {
   Site site(1, Flags({"--cache_mb", "16"}));
   const SparseTable table = site.Open();

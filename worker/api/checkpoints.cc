@@ -14,6 +14,7 @@ namespace {
 // Points the handles at what the servers hold now, and fetches the dense copies again.
 absl::Status Reattach(Session& session) {
   EMBER_RETURN_IF_ERROR(Enrol(session.cluster(), session.cluster().retry_policy()));
+  session.cluster().AdoptOrigins();
   for (const std::shared_ptr<RemoteTable>& table : session.tables()) {
     EMBER_ASSIGN_OR_RETURN(const std::optional<v1::TableInfo> info,
                            FindTableIfExists(session.cluster(), table->name()));

@@ -1,5 +1,8 @@
 #include "worker/checkpoint/checkpoint_calls.h"
 
+#include <set>
+
+#include "common/ended_jobs.h"
 #include "common/limits.h"
 #include "common/text.h"
 #include "rpc/calls.h"
@@ -54,6 +57,19 @@ absl::StatusOr<v1::Manifest> SaveShards(CheckpointOperation& operation, const Sa
   return manifest;
 }
 
+// Shard 0 knows every job, unless it has lost its data. Then the other servers still know the sync jobs.
+absl::Status WarnOfEndedJobs(Cluster& cluster, const RetryPolicy& policy, const Request& request) {
+  EMBER_ASSIGN_OR_RETURN(const auto statuses, CallEach(cluster, cluster.Servers(), kStatus, {}, policy));
+  std::set<std::string> named;
+  for (const v1::ServerStatus& status : statuses) {
+    for (const v1::JobStatus& job : status.jobs()) {
+      if (EndsJob(request.restore(), job) && named.insert(job.name()).second)
+        Notice("warning: ", EndedJobLine(request.name(), job));
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<v1::CheckpointSummary> SaveCheckpoint(Cluster& cluster, const RetryPolicy& policy,
@@ -95,6 +111,7 @@ absl::StatusOr<v1::CheckpointSummary> RestoreCheckpoint(Cluster& cluster, const 
                                     *request.mutable_restore() = restore;
                                     request.mutable_restore()->set_save_id(described.checkpoints(0).save_id());
                                     EMBER_ASSIGN_OR_RETURN(const std::vector<Reply> ready, operation.CallAll(request));
+                                    EMBER_RETURN_IF_ERROR(WarnOfEndedJobs(cluster, policy, request));
                                     request.mutable_restore()->set_commit(true);
                                     *request.mutable_restore()->mutable_clients() = ready.front().clients();
                                     EMBER_RETURN_IF_ERROR(operation.CallAll(request).status());

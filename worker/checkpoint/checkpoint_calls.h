@@ -19,7 +19,8 @@ absl::StatusOr<v1::CheckpointSummary> SaveCheckpoint(Cluster& cluster, const Ret
                                                      const std::string& name, const SaveOptions& options,
                                                      const OnProgress& on_progress);
 
-// No server gives up what it holds until all are ready. `restore` may name a job that goes on afterwards.
+// No server gives up what it holds until all are ready. `restore` may name a job that goes on afterwards. The
+// other living jobs end, and a notice names each.
 absl::StatusOr<v1::CheckpointSummary> RestoreCheckpoint(Cluster& cluster, const RetryPolicy& policy,
                                                         const std::string& name,
                                                         const v1::CheckpointRequest::Restore& restore,
