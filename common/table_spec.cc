@@ -115,6 +115,12 @@ absl::Status ValidateSparseOnlySettings(const v1::TableSpec& spec) {
 }
 
 absl::Status ValidateSettings(const v1::TableSpec& spec) {
+  // Settings of a newer release would be stored and then ignored. A newer optimizer is such a setting.
+  v1::TableSpec known = spec;
+  known.DiscardUnknownFields();
+  if (known.ByteSizeLong() != spec.ByteSizeLong()) {
+    return absl::InvalidArgumentError("it has settings that this release does not know");
+  }
   EMBER_RETURN_IF_ERROR(ValidateSize(spec));
   if (spec.optimizer_case() == v1::TableSpec::OPTIMIZER_NOT_SET)
     return absl::InvalidArgumentError("it has no optimizer");
@@ -122,6 +128,9 @@ absl::Status ValidateSettings(const v1::TableSpec& spec) {
   EMBER_RETURN_IF_ERROR(ValidateNumbers(Chosen(spec, "initializer")));
   if (spec.adam().beta1() >= 1 || spec.adam().beta2() >= 1) {
     return absl::InvalidArgumentError("adam.beta1 and adam.beta2 must be below 1");
+  }
+  if (spec.adamw().beta1() >= 1 || spec.adamw().beta2() >= 1) {
+    return absl::InvalidArgumentError("adamw.beta1 and adamw.beta2 must be below 1");
   }
   // Far enough from float's range that no draw overflows.
   constexpr double kLargestSpread = 1e30;
@@ -131,14 +140,7 @@ absl::Status ValidateSettings(const v1::TableSpec& spec) {
   if (IsDense(spec) && spec.has_rowwise_adagrad()) {
     return absl::InvalidArgumentError("rowwise_adagrad is for sparse tables only");
   }
-  EMBER_RETURN_IF_ERROR(ValidateSparseOnlySettings(spec));
-  // Settings of a newer release would be stored and then ignored.
-  v1::TableSpec known = spec;
-  known.DiscardUnknownFields();
-  if (known.ByteSizeLong() != spec.ByteSizeLong()) {
-    return absl::InvalidArgumentError("it has settings that this release does not know");
-  }
-  return absl::OkStatus();
+  return ValidateSparseOnlySettings(spec);
 }
 
 std::string SizeText(const v1::TableSpec& spec) {
@@ -165,6 +167,21 @@ std::vector<std::string> DefinitionParts(const v1::TableSpec& spec) {
     }
   }
   return parts;
+}
+
+// What a user can do who wants `asked` in place of `stored`.
+std::string WayToRedefine(const v1::TableSpec& stored, const v1::TableSpec& asked) {
+  if (SizeText(stored) != SizeText(asked)) {
+    return "its weights do not fit that size, so use another name, or drop the table (ps_ctl drop TABLE) to start "
+           "afresh";
+  }
+  return absl::StrCat("to carry its weights over, without the optimizer's state, ",
+                      IsDense(stored)
+                          ? "open it by its name alone and look its values up, drop it, and open it with the new "
+                            "definition and those values"
+                          : "export it (ps_ctl export TABLE FILE), drop it (ps_ctl drop TABLE), open it with the new "
+                            "definition, and import the file (ps_ctl import TABLE FILE)",
+                      "; to use it as it is, open it by its name alone");
 }
 
 }  // namespace
@@ -202,7 +219,8 @@ absl::Status CheckSameDefinition(const v1::TableSpec& stored, const v1::TableSpe
   const auto [stored_part, asked_part] = std::ranges::mismatch(stored_parts, asked_parts);
   if (stored_part == stored_parts.end()) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("table ", Quoted(stored.name()), " exists with ", *stored_part,
-                                                 ", but was asked for with ", *asked_part));
+                                                 ", but was asked for with ", *asked_part, "; ",
+                                                 WayToRedefine(stored, asked)));
 }
 
 double InitialLearningRate(const v1::TableSpec& spec) {

@@ -73,8 +73,9 @@ RowOptimizer::RowOptimizer(const v1::TableSpec& spec, size_t dim)
 void RowOptimizer::InitState(float* row) const { std::fill_n(row + dim_, state_floats_, initial_state_); }
 
 bool RowOptimizer::IsValidState(std::span<const float> states) const {
-  const bool has_signed_part = spec_->has_sgd() || spec_->has_adam() || spec_->has_ftrl();
-  const size_t first_digit = spec_->has_adam() ? 2 * dim_ : state_floats_;
+  const bool has_moments = spec_->has_adam() || spec_->has_adamw();
+  const bool has_signed_part = spec_->has_sgd() || has_moments || spec_->has_ftrl();
+  const size_t first_digit = has_moments ? 2 * dim_ : state_floats_;
   const size_t first_unsigned = has_signed_part ? dim_ : 0;
   // A restore checks every row, so these loops have no branch and no division.
   bool invalid = false;

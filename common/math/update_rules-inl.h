@@ -144,6 +144,13 @@ class AdamRule {
         beta2_(adam.beta2()),
         eps_(adam.eps()),
         weight_decay_(adam.weight_decay()) {}
+  AdamRule(const v1::AdamW& adamw, size_t dim, double lr)
+      : dim_(dim),
+        lr_(lr),
+        beta1_(adamw.beta1()),
+        beta2_(adamw.beta2()),
+        eps_(adamw.eps()),
+        weight_factor_(1 - lr * adamw.weight_decay()) {}
 
   size_t state_floats() const { return 2 * dim_ + 2; }
   static float initial_state() { return 0; }
@@ -164,7 +171,7 @@ class AdamRule {
       const auto denominator = Add(Mul(Sqrt(v), Set(d, root_correction)), Set(d, eps_));
       row.Put(d, dim_ + i, m);
       row.Put(d, 2 * dim_ + i, v);
-      row.Put(d, i, Sub(w, Mul(Set(d, rate), DivOrZero(d, m, denominator))));
+      row.Put(d, i, Sub(Mul(w, Set(d, weight_factor_)), Mul(Set(d, rate), DivOrZero(d, m, denominator))));
     });
   }
 
@@ -195,7 +202,9 @@ class AdamRule {
 
   size_t dim_;
   double lr_, beta1_, beta2_;
-  float eps_, weight_decay_;
+  float eps_;
+  // Adam decays through the gradient, and AdamW by a factor on the weights.
+  float weight_decay_ = 0, weight_factor_ = 1;
 };
 
 // State: lr * z for each weight, then the sums of squared gradients n. At a constant rate this is FTRL-Proximal as
@@ -240,6 +249,8 @@ HWY_INLINE auto WithRule(const v1::TableSpec& spec, size_t dim, double lr, const
       return use(RowwiseAdagradRule(spec.rowwise_adagrad(), dim, lr));
     case v1::TableSpec::kAdam:
       return use(AdamRule(spec.adam(), dim, lr));
+    case v1::TableSpec::kAdamw:
+      return use(AdamRule(spec.adamw(), dim, lr));
     case v1::TableSpec::kFtrl:
       return use(FtrlRule(spec.ftrl(), dim, lr));
     case v1::TableSpec::kSgd:

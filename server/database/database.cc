@@ -50,6 +50,8 @@ absl::Status Database::Recover() {
   EMBER_ASSIGN_OR_RETURN(const std::string bytes, write_back->Load());
   v1::RecoveryPoint point;
   if (!point.ParseFromString(bytes)) return absl::DataLossError("the stored recovery point is damaged");
+  // A table of a newer release, such as one with another optimizer, would be misread.
+  for (const v1::StoredTable& table : point.tables()) EMBER_RETURN_IF_ERROR(ValidateSpec(table.spec()));
   newest_stored_ = write_back->highest_sequence();
   ledger_.emplace(point, write_back->stored_rows());
   for (const std::shared_ptr<Table>& table : catalog().tables()) {

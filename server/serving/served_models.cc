@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/status.h"
+#include "common/table_spec.h"
 #include "common/text.h"
 #include "server/checkpoint/restore.h"
 #include "server/checkpoint/serving_copy.h"
@@ -44,6 +45,10 @@ absl::StatusOr<std::unique_ptr<ServedModels>> ServedModels::Open(const std::file
   EMBER_ASSIGN_OR_RETURN(models->cache_, RowCache::Create(options.cache_bytes, options.shard, *models->store_, [] {}));
   EMBER_ASSIGN_OR_RETURN(const std::string bytes, models->store_->ReadMetadata(kServedKey));
   if (!models->state_.ParseFromString(bytes)) return absl::DataLossError("the list of loaded checkpoints is damaged");
+  // A table of a newer release would be misread.
+  for (const v1::ServedState::Model* model : {&models->state_.current(), &models->state_.other()}) {
+    for (const v1::StoredTable& table : model->tables()) EMBER_RETURN_IF_ERROR(ValidateSpec(table.spec()));
+  }
   MutexLock lock(models->mutex_);
   models->current_ = Model::Of(models->state_.current());
   models->other_ = Model::Of(models->state_.other());

@@ -39,6 +39,13 @@ class PlainRow {
   void set_step(double step) { step_ = step; }
 
  private:
+  double AdamStep(const auto& adam, double w, double g, double& first, double& second) const {
+    first = adam.beta1() * first + (1 - adam.beta1()) * g;
+    second = adam.beta2() * second + (1 - adam.beta2()) * g * g;
+    return w - kLr * first / (1 - std::pow(adam.beta1(), step_)) /
+                   (std::sqrt(second / (1 - std::pow(adam.beta2(), step_))) + adam.eps());
+  }
+
   double NextWeight(double w, double g, double& first, double& second) const {
     if (spec_.has_sgd()) {
       first = spec_.sgd().momentum() * first + g;
@@ -52,13 +59,8 @@ class PlainRow {
       const v1::Adagrad& adagrad = spec_.rowwise_adagrad();
       return w - kLr * g / (std::sqrt(adagrad.initial_accumulator_value() + row_sum_) + adagrad.eps());
     }
-    if (spec_.has_adam()) {
-      const v1::Adam& adam = spec_.adam();
-      first = adam.beta1() * first + (1 - adam.beta1()) * g;
-      second = adam.beta2() * second + (1 - adam.beta2()) * g * g;
-      return w - kLr * first / (1 - std::pow(adam.beta1(), step_)) /
-                     (std::sqrt(second / (1 - std::pow(adam.beta2(), step_))) + adam.eps());
-    }
+    if (spec_.has_adam()) return AdamStep(spec_.adam(), w, g, first, second);
+    if (spec_.has_adamw()) return AdamStep(spec_.adamw(), w - kLr * spec_.adamw().weight_decay() * w, g, first, second);
     const v1::Ftrl& ftrl = spec_.ftrl();
     first += g - (std::sqrt(second + g * g) - std::sqrt(second)) / kLr * w;
     second += g * g;
@@ -117,6 +119,8 @@ INSTANTIATE_TEST_SUITE_P(
          0x38a8d7c16965efa3},
         {"Adam", "adam {}", 22, 0x86a5f684f811f0a0},
         {"AdamTuned", "adam { beta1: 0 beta2: 0.5 eps: 0.01 weight_decay: 0.1 }", 22, 0x24b44f6fc9b5d1c0},
+        {"AdamW", "adamw {}", 22, 0x05662526ac8c3da9},
+        {"AdamWTuned", "adamw { beta1: 0 beta2: 0.5 eps: 0.01 weight_decay: 0.1 }", 22, 0xf1e7f7a414aef0de},
         {"Ftrl", "ftrl {}", 20, 0x1cc81a89173f83d1},
         {"FtrlTuned", "ftrl { beta: 0.5 l1: 1 l2: 2 }", 20, 0x6deb8218d7dcdc32},
     }));

@@ -1,12 +1,15 @@
 """Listing tables, and changing their definitions."""
 
 import dataclasses
+import re
+import subprocess
 
 import emberps
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
-from support import run_workers
+from support import PATIENCE_S, PS_CTL, run_workers
 
 DEFINITIONS = [
     (emberps.SGD(0.5, momentum=0.25, weight_decay=0.125), emberps.Zeros(), {}),
@@ -25,6 +28,7 @@ DEFINITIONS = [
         emberps.Uniform(),
         {"value_type": "fp16", "admission": emberps.AdmitByProbability(0.5)},
     ),
+    (emberps.AdamW(0.1, betas=(0.2, 0.3), eps=0.4, weight_decay=0.5), emberps.Zeros(), {}),
     (
         emberps.Ftrl(0.1, beta=0.2, l1=0.3, l2=0.4),
         emberps.Normal(),
@@ -68,3 +72,39 @@ def test_each_copy_of_a_dense_table_is_listed(servers):
         return [info.name for info in ps.tables()]
 
     assert run_workers(servers, work) == [["w/group-0", "w/group-1"]] * 2
+
+
+def test_the_commands_in_a_refusal_carry_a_sparse_table_over(servers, ps, tmp_path):
+    ids, rows = np.arange(50), np.arange(100).reshape(50, 2)
+    ps.sparse_table("t", 2, emberps.SGD(), keep_counts=True).assign(ids, rows)
+    wanted = {"optimizer": emberps.AdamW(0.5), "value_type": "fp16", "admission": emberps.AdmitByCount(5)}
+    with pytest.raises(emberps.InvalidArgumentError, match="to carry its weights over") as refusal:
+        ps.sparse_table("t", 2, **wanted)
+    export, drop, import_ = re.findall(r"\(ps_ctl (.*?)\)", str(refusal.value))
+
+    def run(command):
+        words = [{"TABLE": "t", "FILE": tmp_path / "t"}.get(word, word) for word in command.split()]
+        subprocess.run([PS_CTL, "--servers", ",".join(servers), *words], check=True, timeout=PATIENCE_S)
+
+    run(export)
+    run(drop)
+    table = ps.sparse_table("t", 2, **wanted)
+    run(import_)
+    assert_array_equal(table.lookup(ids), rows)
+    assert ps.tables()[0].optimizer == wanted["optimizer"]
+
+
+def test_the_steps_in_a_refusal_carry_a_dense_table_over(ps):
+    ps.dense_table("w", [1, 2], emberps.SGD())
+    with pytest.raises(emberps.InvalidArgumentError, match="by its name alone and look its values up, drop it"):
+        ps.dense_table("w", [0, 0], emberps.AdamW())
+    values = ps.dense_table("w").lookup()
+    ps.drop("w")
+    assert_array_equal(ps.dense_table("w", values, emberps.AdamW()).pull(), [1, 2])
+
+
+def test_a_refusal_promises_no_way_to_another_size(ps):
+    ps.sparse_table("t", 2)
+    for redefine in (lambda: ps.sparse_table("t", 3), lambda: ps.dense_table("t", [1, 2])):
+        with pytest.raises(emberps.InvalidArgumentError, match="do not fit that size, so use another name"):
+            redefine()

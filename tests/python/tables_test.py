@@ -145,7 +145,7 @@ def test_a_bad_definition_is_named(ps, arguments, named):
     "spec",
     [
         *(emberps.SGD(), emberps.Adagrad(), emberps.RowwiseAdagrad(), emberps.Adam(), emberps.Ftrl()),
-        *(emberps.Uniform(), emberps.Normal()),
+        *(emberps.AdamW(), emberps.Uniform(), emberps.Normal()),
     ],
     ids=repr,
 )

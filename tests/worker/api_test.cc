@@ -43,8 +43,12 @@ struct Job {
 };
 
 const std::vector<Optimizer>& Optimizers() {
-  static const std::vector<Optimizer> all = {SGD{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.01}, Adagrad{},
-                                             RowwiseAdagrad{}, Adam{}, Ftrl{.l1 = 0.01}};
+  static const std::vector<Optimizer> all = {SGD{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.01},
+                                             Adagrad{},
+                                             RowwiseAdagrad{},
+                                             Adam{},
+                                             Ftrl{.l1 = 0.01},
+                                             AdamW{}};
   return all;
 }
 

@@ -145,8 +145,11 @@ inline Optimizer ToOptimizer(py::handle value) {
   if (spec.Is("Adam")) {
     return Adam{spec.Get("lr"), spec.Get<std::array<double, 2>>("betas"), spec.Get("eps"), spec.Get("weight_decay")};
   }
+  if (spec.Is("AdamW")) {
+    return AdamW{spec.Get("lr"), spec.Get<std::array<double, 2>>("betas"), spec.Get("eps"), spec.Get("weight_decay")};
+  }
   if (spec.Is("Ftrl")) return Ftrl{spec.Get("lr"), spec.Get("beta"), spec.Get("l1"), spec.Get("l2")};
-  Refuse("an optimizer is one of emberps.SGD, Adagrad, RowwiseAdagrad, Adam and Ftrl, and", value);
+  Refuse("an optimizer is one of emberps.SGD, Adagrad, RowwiseAdagrad, Adam, AdamW and Ftrl, and", value);
 }
 
 inline Initializer ToInitializer(py::handle value) {

@@ -32,6 +32,7 @@ inline py::object AdamToPython(const char* name, const auto& adam) {
 inline py::object ToPython(const Adagrad& adagrad) { return AdagradToPython("Adagrad", adagrad); }
 inline py::object ToPython(const RowwiseAdagrad& adagrad) { return AdagradToPython("RowwiseAdagrad", adagrad); }
 inline py::object ToPython(const Adam& adam) { return AdamToPython("Adam", adam); }
+inline py::object ToPython(const AdamW& adam) { return AdamToPython("AdamW", adam); }
 
 inline py::object ToPython(const Ftrl& ftrl) {
   return SpecClass("Ftrl")(ftrl.lr, "beta"_a = ftrl.beta, "l1"_a = ftrl.l1, "l2"_a = ftrl.l2);

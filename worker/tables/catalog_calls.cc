@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "common/random_id.h"
 #include "common/refusal.h"
 #include "common/table_spec.h"
@@ -54,6 +55,15 @@ absl::StatusOr<v1::TableInfo> FindOnAll(Cluster& cluster, const std::string& nam
   return FindOnAll(cluster, ref, policy);
 }
 
+// A server of release 0.1.0 takes an optimizer that it does not know for none.
+template <class Reply>
+absl::StatusOr<Reply> ExplainOldServer(absl::StatusOr<Reply> reply, const v1::TableSpec& spec) {
+  const absl::Status& status = reply.status();
+  if (!absl::IsInvalidArgument(status) || !absl::EndsWith(status.message(), ": it has no optimizer")) return reply;
+  return absl::InvalidArgumentError(absl::StrCat(
+      status.message(), " that this server's release knows: ", OptimizerName(spec), " needs newer servers"));
+}
+
 }  // namespace
 
 absl::StatusOr<v1::TableInfo> CreateTable(Cluster& cluster, const v1::TableSpec& spec, uint64_t owner,
@@ -65,7 +75,8 @@ absl::StatusOr<v1::TableInfo> CreateTable(Cluster& cluster, const v1::TableSpec&
   create.set_owner(owner);
   create.set_if_exists(if_exists);
   // Shard 0 settles a race between workers.
-  EMBER_ASSIGN_OR_RETURN(const v1::WriteReply first, CallOne(cluster, 0, kWrite, request, cluster.retry_policy()));
+  EMBER_ASSIGN_OR_RETURN(const v1::WriteReply first,
+                         ExplainOldServer(CallOne(cluster, 0, kWrite, request, cluster.retry_policy()), spec));
   std::vector<size_t> others = cluster.Servers();
   others.erase(others.begin());
   std::vector<v1::TableInfo> shards = {first.table()};
@@ -78,7 +89,8 @@ absl::StatusOr<v1::TableInfo> CreateTable(Cluster& cluster, const v1::TableSpec&
   }
   *create.mutable_spec() = first.table().spec();
   create.set_id(first.table().id());
-  EMBER_ASSIGN_OR_RETURN(const auto replies, CallEach(cluster, others, kWrite, request, cluster.retry_policy()));
+  EMBER_ASSIGN_OR_RETURN(const auto replies,
+                         ExplainOldServer(CallEach(cluster, others, kWrite, request, cluster.retry_policy()), spec));
   for (const v1::WriteReply& reply : replies) shards.push_back(reply.table());
   return Combined(cluster, shards);
 }

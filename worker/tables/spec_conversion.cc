@@ -23,14 +23,16 @@ void SetAdagrad(const AnyAdagrad& from, v1::Adagrad& to) {
 void Set(const Adagrad& from, v1::TableSpec& spec) { SetAdagrad(from, *spec.mutable_adagrad()); }
 void Set(const RowwiseAdagrad& from, v1::TableSpec& spec) { SetAdagrad(from, *spec.mutable_rowwise_adagrad()); }
 
-void Set(const Adam& from, v1::TableSpec& spec) {
-  v1::Adam& to = *spec.mutable_adam();
+void SetAdam(const auto& from, auto& to) {
   to.set_lr(from.lr);
   to.set_beta1(from.betas[0]);
   to.set_beta2(from.betas[1]);
   to.set_eps(from.eps);
   to.set_weight_decay(from.weight_decay);
 }
+
+void Set(const Adam& from, v1::TableSpec& spec) { SetAdam(from, *spec.mutable_adam()); }
+void Set(const AdamW& from, v1::TableSpec& spec) { SetAdam(from, *spec.mutable_adamw()); }
 
 void Set(const Ftrl& from, v1::TableSpec& spec) {
   v1::Ftrl& to = *spec.mutable_ftrl();
@@ -62,11 +64,16 @@ AnyAdagrad AdagradOf(const v1::Adagrad& from) {
   return {from.lr(), from.initial_accumulator_value(), from.eps(), from.weight_decay()};
 }
 
+template <class AnyAdam>
+AnyAdam AdamOf(const auto& from) {
+  return {from.lr(), {from.beta1(), from.beta2()}, from.eps(), from.weight_decay()};
+}
+
 Optimizer OptimizerOf(const v1::TableSpec& spec) {
   if (spec.has_adagrad()) return AdagradOf<Adagrad>(spec.adagrad());
   if (spec.has_rowwise_adagrad()) return AdagradOf<RowwiseAdagrad>(spec.rowwise_adagrad());
-  if (const v1::Adam& adam = spec.adam(); spec.has_adam())
-    return Adam{adam.lr(), {adam.beta1(), adam.beta2()}, adam.eps(), adam.weight_decay()};
+  if (spec.has_adam()) return AdamOf<Adam>(spec.adam());
+  if (spec.has_adamw()) return AdamOf<AdamW>(spec.adamw());
   if (const v1::Ftrl& ftrl = spec.ftrl(); spec.has_ftrl()) return Ftrl{ftrl.lr(), ftrl.beta(), ftrl.l1(), ftrl.l2()};
   return SGD{spec.sgd().lr(), spec.sgd().momentum(), spec.sgd().weight_decay()};
 }

@@ -51,6 +51,16 @@ TEST_F(ReplicaTest, OnlyBecomingPrimaryAddsToTheHistory) {
   EXPECT_EQ(Must(StartAs(Role::kFollower).Use())->ledger().position().DebugString(), position.DebugString());
 }
 
+TEST_F(ReplicaTest, AStoredTableWithTheOptimizerOfANewerReleaseIsRefused) {
+  v1::RecoveryPoint point;
+  v1::TableSpec& spec = *point.add_tables()->mutable_spec();
+  spec = Spec("name: 't' dim: 1");
+  v1::TableSpec::GetReflection()->MutableUnknownFields(&spec)->AddLengthDelimited(/*number=*/19, "");
+  ASSERT_OK(Must(StoreBuilder::ForNewState(folder_.path()))->Seal(point));
+  EXPECT_ERROR(Database::Open(folder_.path(), {.cache_bytes = size_t{1} << 20, .journal_bytes = size_t{1} << 20}),
+               kInvalidArgument, "table \"t\": it has settings that this release does not know");
+}
+
 TEST_F(ReplicaTest, ReadOnlyRolesRefuseChangesAndSayWhy) {
   EXPECT_ERROR(StartAs(Role::kFollower).UseAsPrimary(), kFailedPrecondition, "follows source:1");
   ASSERT_OK(Start().Become(Role::kServing));

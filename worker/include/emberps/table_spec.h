@@ -46,6 +46,14 @@ struct Adam {
   double weight_decay = 0;
 };
 
+// Adam with decoupled weight decay: an update first multiplies the row by 1 - lr * weight_decay.
+struct AdamW {
+  double lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+};
+
 // FTRL-Proximal. Two floats of state per weight.
 struct Ftrl {
   double lr = 0.05;
@@ -54,7 +62,7 @@ struct Ftrl {
   double l2 = 0;
 };
 
-using Optimizer = std::variant<SGD, Adagrad, RowwiseAdagrad, Adam, Ftrl>;
+using Optimizer = std::variant<SGD, Adagrad, RowwiseAdagrad, Adam, Ftrl, AdamW>;
 
 // A new row's weights depend only on the table's name, the seed and the id.
 

@@ -4,9 +4,11 @@ Optimizers run on the servers, and only on the rows that a push names. `lr` is t
 """
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, InitVar, dataclass, field
 from datetime import timedelta
 from typing import Literal, TypedDict
+
+from emberps._errors import InvalidArgumentError
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,28 @@ class Adam:
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
     weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class AdamW:
+    """Adam with decoupled weight decay: an update first multiplies the row by `1 - lr * weight_decay`.
+
+    PyTorch's `amsgrad` and `maximize` may be given, but only as False.
+    """
+
+    lr: float = 1e-3
+    _: KW_ONLY
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 1e-2
+    amsgrad: InitVar[bool] = False
+    maximize: InitVar[bool] = False
+
+    def __post_init__(self, amsgrad: bool, maximize: bool) -> None:
+        if amsgrad:
+            raise InvalidArgumentError("the servers' AdamW has no amsgrad: for dense parameters, use torch.optim.AdamW")
+        if maximize:
+            raise InvalidArgumentError("the servers' AdamW cannot maximize: negate the loss instead")
 
 
 @dataclass(frozen=True)
@@ -105,7 +129,7 @@ class AdmitByScore:
     score: float
 
 
-OptimizerSpec = SGD | Adagrad | RowwiseAdagrad | Adam | Ftrl
+OptimizerSpec = SGD | Adagrad | RowwiseAdagrad | Adam | AdamW | Ftrl
 InitializerSpec = Zeros | Uniform | Normal
 IfExists = Literal["resume", "reset", "error"]
 Sharing = Literal["all", "consecutive", "orthogonal"]
