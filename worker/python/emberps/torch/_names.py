@@ -1,0 +1,89 @@
+"""The names of the tables that hold a model's embeddings and dense parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from torch import nn
+
+from emberps._errors import InvalidArgumentError, NotFoundError
+
+_PREFIX = "_emberps_prefix"
+# The attribute under which each wrapper keeps its module. Classes go by name, since PyTorch 1.13 lacks some of them.
+_WRAPPERS = {
+    "OptimizedModule": "_orig_mod",
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "ActivationWrapper": "_checkpoint_wrapped_module",
+    "CheckpointWrapper": "_checkpoint_wrapped_module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+}
+
+
+@dataclass(frozen=True)
+class TableName:
+    """How one module, parameter or buffer of a model is named."""
+
+    # The name of its table.
+    name: str
+    # Its path as if the model had no wrappers, which is its key in a plain model's state dict.
+    key: str
+    # Its path with the wrappers' parts, under which earlier versions stored it. None if they cannot have.
+    legacy: str | None
+
+    def stored(self, find: Callable[[str], object]) -> str:
+        """The legacy name if `find`, such as `ps.dense_table`, finds a table under it, and otherwise the name."""
+        if self.legacy is None:
+            return self.name
+        try:
+            find(self.legacy)
+        except NotFoundError:
+            return self.name
+        return self.legacy
+
+
+def table_names(model: nn.Module) -> dict[str, TableName]:
+    """Maps each path of `named_modules`, `named_parameters` and `named_buffers` to its names.
+
+    Wrappers add nothing to a name, and below a module that has a prefix, names restart from that prefix. The root
+    itself is named "embedding", since it has a table only if it is one.
+    """
+    return {
+        path: TableName(prefix + (name or "embedding"), key, path if path != key and not prefix else None)
+        for path, key, prefix, name in _walk(model, "", "", "", "")
+    }
+
+
+def set_prefix(model: nn.Module, prefix: str) -> None:
+    """Makes the names below `model` start with `prefix`, wherever it is put later. An empty prefix changes nothing."""
+    if not isinstance(prefix, str):
+        raise InvalidArgumentError(f"prefix must be a string, not {type(prefix).__name__}")
+    while (attribute := _wrapped_attribute(model)) is not None:
+        model = getattr(model, attribute)
+    if prefix:
+        vars(model)[_PREFIX] = prefix
+
+
+def _walk(module: nn.Module, path: str, key: str, prefix: str, name: str) -> Iterator[tuple[str, str, str, str]]:
+    if _PREFIX in vars(module):
+        prefix, name = vars(module)[_PREFIX], ""
+    yield path, key, prefix, name
+    for part in (*module._parameters, *module._buffers):
+        yield _join(path, part), _join(key, part), prefix, _join(name, part)
+    wrapped = _wrapped_attribute(module)
+    for part, child in module._modules.items():
+        if child is not None:
+            shown = "" if part == wrapped else part
+            yield from _walk(child, _join(path, part), _join(key, shown), prefix, _join(name, shown))
+
+
+def _wrapped_attribute(module: nn.Module) -> str | None:
+    for kind in type(module).__mro__:
+        if kind.__name__ in _WRAPPERS and kind.__module__.startswith("torch."):
+            return _WRAPPERS[kind.__name__]
+    return None
+
+
+def _join(path: str, part: str) -> str:
+    return f"{path}.{part}" if path and part else path or part
