@@ -3,171 +3,236 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import asdict
+from functools import partial
+from typing import Any, TypeVar, cast
 
-import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from emberps._client import Client
 from emberps._errors import FailedPreconditionError, InvalidArgumentError
 from emberps._specs import IfExists, OptimizerSpec
-from emberps._tables import DenseTable, SparseTable, Table
-from emberps._types import Floats, Ids
-from emberps.torch._replica import DenseParameter, Replica
-from emberps.torch._table_module import dense_parameters, table_modules
-from emberps.torch._tensors import to_numpy
+from emberps.torch._local_optimizer import LocalOptimizer, StateDict
+from emberps.torch._replica import Replica
+from emberps.torch._server_group import Group
+from emberps.torch._stepper import Stepper
+
+Method = TypeVar("Method")
+
+
+def _not_compiled(method: Method) -> Method:
+    """Keeps torch.compile from tracing into the method, when it is given a whole training step."""
+    return cast(Method, getattr(torch, "_disable_dynamo", lambda each: each)(method))
 
 
 class Optimizer(torch.optim.Optimizer):
-    """Trains a model's Ember embeddings, and with `dense` its other parameters, on the servers.
+    """Trains a model's Ember embeddings on the servers, and with `dense` its other parameters too.
 
-    With `dense`, each parameter that requires a gradient becomes a dense table of its name, and takes that table's
-    values: rank 0's if the table is new. `if_exists` is for those tables. Without `dense` they are left to another
-    optimizer.
+    If `dense` is one of Ember's optimizers, such as `emberps.Adam()`, each parameter that requires a gradient becomes a
+    dense table of its name, and takes that table's values: rank 0's if the table is new. `if_exists` is for those
+    tables. If `dense` is a `torch.optim.Optimizer`, it trains its parameters in this process, and is stepped, saved and
+    loaded through this one. Without `dense` they are left to another optimizer.
 
-    `param_groups` has a group for each embedding, and a last one for the dense parameters. Of a group, only "lr" acts.
+    `param_groups` has a group for each embedding, and then one for the dense tables or those of the local optimizer.
+    Of a group that the servers train, only "lr" can change.
     """
 
-    # GradScaler then leaves skipping to step(). Before PyTorch 2 it would pass an argument instead of attributes.
-    _step_supports_amp_scaling = not torch.__version__.startswith("1.")
+    # Lightning calls the methods on a proxy, which would keep what they assign. So what changes is in other objects.
 
     def __init__(
-        self, ps: Client, model: nn.Module, dense: OptimizerSpec | None = None, *, if_exists: IfExists = "resume"
+        self,
+        ps: Client,
+        model: nn.Module,
+        dense: OptimizerSpec | torch.optim.Optimizer | None = None,
+        *,
+        if_exists: IfExists = "resume",
     ) -> None:
-        self._replica = Replica.of(ps)
+        replica = Replica.of(ps)
         if not isinstance(model, nn.Module):
             raise InvalidArgumentError(f"the optimizer takes the model itself, not a {type(model).__name__}")
         if ps.read_only:
             raise FailedPreconditionError("a read-only client cannot train")
-        self._ps = ps
-        self._embeddings = list(table_modules(model).values())
-        groups: list[dict[str, Any]] = []
-        self._tables: list[list[Table]] = []
-        for module in self._embeddings:
-            if module._ps is not ps:
-                raise InvalidArgumentError(f"embedding {module.table.name!r} was made with another client")
-            # The definition's rate is preferred, since a faster worker's scheduler may have changed the stored one.
-            lr = module.table.lr if module._first_lr is None else module._first_lr
-            groups.append({"params": [module._gradients.parameter], "lr": lr, "name": module.table.name})
-            self._tables.append([module.table])
-
-        parameters = dense_parameters(model) if dense else {}
-        trained = {name: each for name, each in parameters.items() if each.requires_grad}
-        self._frozen = {name: each for name, each in parameters.items() if not each.requires_grad}
-        self._dense: list[DenseParameter] = []
-        if dense and trained:
-            self._dense = self._replica.mirror(trained, dense, if_exists)
-            groups.append({"params": list(trained.values()), "lr": dense.lr, "name": "dense"})
-            self._tables.append([each.table for each in self._dense])
-        if not groups:
+        rule, local = _rule_or_local(dense)
+        stepper = Stepper(ps, model, rule, if_exists)
+        if not stepper.groups and local is None:
             raise InvalidArgumentError("the model has no Ember embedding, and no dense parameter for the servers")
-        super().__init__(groups, {"lr": groups[-1]["lr"]})
 
-        self._sent_rates: list[float | None] = [group["lr"] for group in groups]
-        self._began_training = False
-        self._stepped_since_zero_grad = False
-        self._replica.optimizers.add(self)
+        self._stepper: Stepper | None = None
+        self._local: LocalOptimizer | None = None
+        entries = stepper.make_entries()
+        super().__init__(entries or [{"params": []}], {})
+        self._groups = entries
+        self._stepper = stepper
+        if local is None:
+            self.defaults = {**asdict(stepper.groups[-1].rule), "lr": entries[-1]["lr"]}
+        else:
+            self._local = LocalOptimizer(ps, local, stepper.embeddings)
+            self.defaults = local.defaults
+        # A scheduler that cycles momentum reads this from every group.
+        for entry in entries if "betas" in self.defaults else ():
+            entry.setdefault("betas", self.defaults["betas"])
+        # With this, GradScaler leaves skipping to step(), so that other sync workers get their empty step. But then
+        # Lightning refuses to clip. Before PyTorch 2, GradScaler would pass an argument instead of attributes.
+        self._step_supports_amp_scaling = not torch.__version__.startswith("1.") and (
+            not dense or (ps.mode == "sync" and ps.world_size > 1)
+        )
+        replica.optimizers.add(self)
 
+    @property
+    def param_groups(self) -> list[Group]:
+        if self._local:
+            self._local.share_groups(self._groups)
+        return self._groups
+
+    @param_groups.setter
+    def param_groups(self, groups: list[Group]) -> None:
+        self._groups = groups
+
+    @property
+    def state(self) -> Any:
+        """The local optimizer's state. That of the tables is on the servers."""
+        return self._local.optimizer.state if self._local else self._state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        if self._local:
+            self._local.optimizer.state = state
+        else:
+            self._state = state
+
+    @_not_compiled
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Pushes the gradients, steps, and refreshes the dense parameters. It uses the embeddings' gradients up.
 
         If a gradient is not finite, the step is taken with none at all and InvalidArgumentError is raised.
         """
+        stepper, local = self._stepper, self._local
+        if stepper is None:
+            raise FailedPreconditionError(
+                "a copied or unpickled optimizer cannot step: make a new one, and load this one's state_dict() into it"
+            )
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        for name, parameter in self._frozen.items():
-            if parameter.grad is not None and parameter.requires_grad:
-                raise FailedPreconditionError(f"{name} was frozen when the optimizer was made: make a new one")
+        local_step = partial(local.step, closure, loss) if local else None
+        if self._is_probe(stepper):
+            if local_step:
+                local_step()
+            return loss
+        stepper.check_model()
+        if local:
+            local.warn_of_drift()
         # GradScaler sets these two attributes.
         if getattr(self, "found_inf", False):
-            self._take_step([], [])
+            stepper.skip(self.param_groups)
             return loss
         if (scale := getattr(self, "grad_scale", None)) is not None:
+            divisor = float(scale)
             for gradient in self._gradients():
-                gradient.div_(float(scale))
-
-        sparse = [
-            (module.table, pending[0], to_numpy(pending[1]), module._gradients.counts())
-            for module in self._embeddings
-            if (pending := module._gradients.get())
-        ]
-        dense = [(each.table, to_numpy(each.parameter.grad)) for each in self._dense if each.parameter.grad is not None]
-        # All gradients are checked before any is pushed, so that a step is never applied in part.
-        for table, gradients in [*((table, rows) for table, _, rows, _ in sparse), *dense]:
-            if not np.isfinite(gradients).all():
-                self._take_step([], [])
-                raise InvalidArgumentError(f"the gradient of {table.name!r} is not finite, so the step was skipped")
-        self._take_step(sparse, dense)
+                gradient.div_(divisor)
+        stepper.step(self.param_groups, local.gradients() if local else [], local_step)
         return loss
 
+    @_not_compiled
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradients. In sync mode, if they were never stepped, it takes the empty step that others await."""
-        if self._ps.mode == "sync" and (
-            any(module._gradients.received for module in self._embeddings)
-            or (not self._stepped_since_zero_grad and any(gradient.any() for gradient in self._gradients()))
-        ):
-            self._take_step([], [])
-        self._stepped_since_zero_grad = False
-        for module in self._embeddings:
-            module._drop_gradients()
-        super().zero_grad(set_to_none)
+        if self._stepper:
+            self._stepper.zero_grad(self.param_groups, self._has_gradients)
+        if self._local:
+            self._local.optimizer.zero_grad(set_to_none)
+        elif not set_to_none:
+            super().zero_grad(set_to_none)
+        else:
+            for parameter in self._groups[-1]["params"] if self._stepper else self._parameters():
+                parameter.grad = None
 
-    def add_param_group(self, param_group: dict[str, Any]) -> None:
-        if len(self.param_groups) == len(self._tables):
-            raise FailedPreconditionError("the optimizer's groups are fixed: make a new one for the larger model")
-        super().add_param_group(param_group)
+    def add_param_group(self, param_group: Group) -> None:
+        """Adds the group to the local optimizer."""
+        if self._local:
+            self._local.add_param_group(param_group)
+        elif self._stepper:
+            raise FailedPreconditionError(
+                "the optimizer's groups are fixed: make a new one for the larger model, or give it a local optimizer "
+                "as dense="
+            )
+        else:
+            super().add_param_group(param_group)
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Loads the learning rates. The rest of the state is in the servers' checkpoints."""
-        super().load_state_dict(state_dict)
-        self._sent_rates = [None] * len(self._tables)
+    def state_dict(self) -> StateDict:
+        """The groups, and the local optimizer's state. The tables' state is in the servers' checkpoints."""
+        if not self._local:
+            return super().state_dict()
+        for hook in self._hooks("state_dict_pre"):
+            hook(self)
+        return self._through_hooks("state_dict_post", self._local.state_dict(self.param_groups))
 
-    def _gradients(self) -> list[torch.Tensor]:
-        return [each.grad for group in self.param_groups for each in group["params"] if each.grad is not None]
+    def load_state_dict(self, state_dict: StateDict) -> None:
+        """Loads the learning rates and the local optimizer's state. The rest is in the servers' checkpoints."""
+        if self._local:
+            self._local.load_state_dict(self._through_hooks("load_state_dict_pre", dict(state_dict)), self.param_groups)
+            for hook in self._hooks("load_state_dict_post"):
+                hook(self)
+        else:
+            super().load_state_dict(state_dict)
+        if self._stepper:
+            self._stepper.on_load_state_dict()
 
-    def _take_step(
-        self, sparse: list[tuple[SparseTable, Ids, Floats, dict[str, Floats]]], dense: list[tuple[DenseTable, Floats]]
-    ) -> None:
-        if not self._began_training:
-            self._begin_training()
-        self._send_rates()
-        for module in self._embeddings:
-            module._before_step()
-        with self._ps._connection.for_push(ends_step=True) as trainer:
-            for table, ids, rows, counts in sparse:
-                table._push(trainer, ids, rows, **counts)
-            for dense_table, gradients in dense:
-                dense_table._push(trainer, gradients)
-            trainer.step()
-        self._stepped_since_zero_grad = True
-        for each in self._dense:
-            each.load()
-
-    def _begin_training(self) -> None:
-        # The first step needs no barrier, and a worker that restarts alone would wait at one in vain.
-        for each in self._dense:
-            if self._ps.rank == 0 and each.edited():
-                each.table.assign(to_numpy(each.parameter))
-            self._replica.claim_broadcast(each.parameter)
-            each.stop_tracking_edits()
-        # A scheduler decides the rate from the start, whatever an earlier job left on the servers.
-        for index, group in enumerate(self.param_groups):
-            if "initial_lr" in group:
-                self._sent_rates[index] = None
-        self._began_training = True
-
-    def _send_rates(self) -> None:
-        for index, group in enumerate(self.param_groups):
-            if (lr := float(group["lr"])) != self._sent_rates[index]:
-                for table in self._tables[index]:
-                    table.lr = lr
-                self._sent_rates[index] = lr
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """`load_state_dict` calls this, and so do copying and unpickling, whose result has no servers behind it."""
+        if not hasattr(self, "_stepper"):
+            self._stepper = self._local = None
+        self._state = state["state"]
+        if hasattr(self, "_groups"):
+            self._groups[:] = state["param_groups"]
+        else:
+            self._groups = state["param_groups"]
+        super().__setstate__({key: value for key, value in state.items() if key not in ("state", "param_groups")})
 
     def _on_restore(self) -> None:
-        for index, group in enumerate(self.param_groups):
-            group["lr"] = self._sent_rates[index] = self._tables[index][0].lr
-        for module in self._embeddings:
-            module._drop_gradients()
+        if self._stepper:
+            self._stepper.on_restore(self.param_groups)
+
+    def _hooks(self, kind: str) -> list[Callable[..., Any]]:
+        return list(getattr(self, f"_optimizer_{kind}_hooks", {}).values())
+
+    def _through_hooks(self, kind: str, state_dict: StateDict) -> StateDict:
+        for hook in self._hooks(kind):
+            if (result := hook(self, state_dict)) is not None:
+                state_dict = result
+        return state_dict
+
+    def _parameters(self) -> list[Tensor]:
+        return [each for group in self.param_groups for each in group["params"]]
+
+    def _gradients(self) -> list[Tensor]:
+        return [each.grad for each in self._parameters() if each.grad is not None]
+
+    def _has_gradients(self) -> bool:
+        """Whether any is not zero. It waits for each device once."""
+        flags: dict[torch.device, list[Tensor]] = {}
+        for gradient in self._gradients():
+            flags.setdefault(gradient.device, []).append((gradient._values() if gradient.is_sparse else gradient).any())
+        return any(torch.stack(each).any() for each in flags.values())
+
+    def _is_probe(self, stepper: Stepper) -> bool:
+        """Whether this is the step with which torch.distributed.checkpoint makes an optimizer allocate its state."""
+        if any(group.get("lr") for group in self._groups) or stepper.received_gradients():
+            return False
+        all_set = all(each.grad is not None for each in self._parameters() if each.requires_grad)
+        return all_set and not self._has_gradients()
+
+
+def _rule_or_local(dense: object) -> tuple[OptimizerSpec | None, torch.optim.Optimizer | None]:
+    if isinstance(dense, torch.optim.Optimizer) and not isinstance(dense, Optimizer):
+        return None, dense
+    if isinstance(dense, OptimizerSpec):
+        return dense, None
+    if dense is None or dense is False:
+        return None, None
+    given = f"the class {dense.__name__}" if isinstance(dense, type) else f"an object of type {type(dense).__name__}"
+    raise InvalidArgumentError(
+        "dense must be an optimizer for the servers, such as emberps.Adam(), or a local one, such as "
+        f"torch.optim.Adam(model.parameters()), but is {given}"
+    )

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from emberps._client import Client, open_clients
 from emberps._errors import InvalidArgumentError, NotFoundError
 from emberps._types import Floats, Ids
+from emberps.torch._names import table_names
 from emberps.torch._replica import Replica
 from emberps.torch._table_module import dense_parameters, table_modules
 from emberps.torch._tensors import fill, to_numpy
@@ -19,6 +21,7 @@ logger = logging.getLogger("emberps")
 
 _MAX_SUM_VALUES = 4096
 _UPLOAD_FLOATS = 1 << 22
+_WRAPPER_PARTS = re.compile(r"\b(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
 
 
 def broadcast_parameters(model: nn.Module, root_rank: int = 0, *, ps: Client | None = None) -> None:
@@ -59,7 +62,8 @@ def warm_start(
     shapes: dict[str, tuple[int | None, ...]] = {key: tuple(each.shape) for key, each in local.items()}
     shapes |= {key: (module.num_embeddings, module.embedding_dim) for key, module in embeddings.items()}
 
-    found = {key: torch.as_tensor(state[key]) for key in shapes if key in state}
+    sources = _source_keys(model, shapes, state)
+    found = {key: torch.as_tensor(state[its]) for key, its in sources.items()}
     for key, values in found.items():
         _check_shape(key, values, shapes[key])
         # Only rank 0 uploads, but every rank checks, so that all fail together. A buffer may hold infinities.
@@ -68,7 +72,8 @@ def warm_start(
     missing = [key for key in shapes if key not in found]
     if missing:
         logger.warning("warm start: not in the source, and left as they are: %s", ", ".join(missing))
-    if unused := [key for key in state if key not in shapes]:
+    used = set(sources.values())
+    if unused := [key for key in state if key not in used]:
         logger.warning("warm start: not in the model, and ignored: %s", ", ".join(unused))
 
     # The barrier lets earlier pushes be applied before the rows are overwritten.
@@ -85,6 +90,7 @@ def warm_start(
         raise refusal or InvalidArgumentError("rank 0 could not upload the embeddings; its error says why")
     for key in found.keys() & embeddings.keys():
         embeddings[key]._on_rows_replaced()
+        Replica.of(ps).history_of(embeddings[key].table).stepped = False
     for key in found.keys() & local.keys():
         local[key].data.copy_(found[key])
     Replica.of(ps).overwrite(local[key] for key in found if isinstance(local.get(key), nn.Parameter))
@@ -94,10 +100,11 @@ def warm_start(
 def load_parameters(model: nn.Module, *, ps: Client | None = None) -> None:
     """Reads the model's dense parameters from the tables that an `Optimizer` trained, as for inference."""
     ps = client_of(model, ps)
+    names = table_names(model)
     loaded = []
     for name, parameter in dense_parameters(model).items():
         try:
-            table = ps.dense_table(name)
+            table = ps.dense_table(names[name].stored(ps.dense_table))
         except NotFoundError:
             if parameter.requires_grad:
                 raise
@@ -125,6 +132,24 @@ def row_blocks(weight: Tensor) -> Iterator[tuple[Ids, Floats]]:
     for start in range(0, len(weight), count):
         rows = to_numpy(weight[start : start + count])
         yield np.arange(start, start + len(rows), dtype=np.int64), rows
+
+
+def _source_keys(model: nn.Module, keys: Iterable[str], source: Iterable[str]) -> dict[str, str]:
+    """Pairs the model's keys with the source's, whichever wrappers either had."""
+    names = table_names(model)
+    exact = set(source)
+    # Only the model tells a wrapper's "module" from a user's own, so the source loses it only if all its keys have it.
+    bare = {_WRAPPER_PARTS.sub("", key): key for key in exact}
+    unwrapped = {key.removeprefix("module."): its for key, its in bare.items()}
+    if not all(key.startswith("module.") for key in bare):
+        unwrapped = {}
+    pairs = {}
+    for key in keys:
+        path, _, last = key.rpartition(".")
+        plain = f"{names[path].key}.{last}".lstrip(".") if path in names else _WRAPPER_PARTS.sub("", key)
+        if its := key if key in exact else bare.get(plain) or unwrapped.get(plain):
+            pairs[key] = its
+    return pairs
 
 
 def _check_shape(key: str, values: Tensor, shape: tuple[int | None, ...]) -> None:
