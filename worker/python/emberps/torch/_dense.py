@@ -68,7 +68,7 @@ def refresh(trainer: _native.Trainer, mirrors: Sequence[DenseParameter]) -> list
         edited += _differing_from_their_copies(group)
         staged.append((group, buffer))
 
-    for index, (before, after) in zip(arrays, _refresh_dense(trainer, reads), strict=False):
+    for index, (before, after) in zip(arrays, trainer.refresh_dense(reads), strict=True):
         each = mirrors[index]
         if isinstance(each.written, int) and each.written != before:
             edited.append(each)
@@ -80,15 +80,6 @@ def refresh(trainer: _native.Trainer, mirrors: Sequence[DenseParameter]) -> list
         if each._loaded is not None:
             each._loaded = each.parameter.detach().clone()
     return edited
-
-
-def _refresh_dense(trainer, reads):
-    hashes = []
-    for table, array, _ in reads:
-        before = hash(array.tobytes())
-        trainer.pull_dense(table, array)
-        hashes.append((before, hash(array.tobytes())))
-    return hashes
 
 
 def warn_of_lost_edits(edited: Sequence[DenseParameter], mirrors: Sequence[DenseParameter]) -> None:

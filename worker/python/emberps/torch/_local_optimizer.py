@@ -22,7 +22,7 @@ _DATA_PARALLEL = {"DistributedDataParallel", "FullyShardedDataParallel", "FSDPMo
 
 
 class LocalOptimizer:
-    """Its groups follow those of the embeddings in the outer optimizer, and its parameters are numbered after theirs."""
+    """In the outer optimizer, its groups and its parameters' numbers follow those of the embeddings."""
 
     def __init__(self, ps: Client, optimizer: torch.optim.Optimizer, embeddings: Sequence[TableModule]) -> None:
         self.optimizer = optimizer
@@ -64,9 +64,9 @@ class LocalOptimizer:
         self._may_drift = False
         if {id(each) for each in self._parameters() if each.requires_grad} - _data_parallel_parameters():
             warn(
-                "each worker's local optimizer trains its own copy of the dense parameters, so unless you average their "
-                "gradients, the copies drift apart. Wrap the model in DistributedDataParallel, or train them on the "
-                "servers with dense=emberps.Adam() or the like"
+                "each worker's local optimizer trains its own copy of the dense parameters, so unless you average "
+                "their gradients, the copies drift apart. Wrap the model in DistributedDataParallel, or train them on "
+                "the servers with dense=emberps.Adam() or the like"
             )
 
     def state_dict(self, entries: Sequence[Group]) -> StateDict:

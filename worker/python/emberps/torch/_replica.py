@@ -31,11 +31,9 @@ class TableHistory:
     table: Table
     # It holds a model's weights, which `if_exists="reset"` must drop.
     filled: bool = False
-    # It holds the state of an optimizer of this client.
-    stepped: bool = False
     # The stored learning rate, as far as this client knows it.
     rate: float | None = None
-    # The rate that an optimizer of this client began with, if that optimizer has decided the stored rate.
+    # The rate that an optimizer of this client began with, if that optimizer has changed the stored rate.
     chosen_rate: float | None = None
 
 
@@ -75,6 +73,8 @@ class Replica(ClientListener):
         self.embeddings: weakref.WeakSet[RowReader] = weakref.WeakSet()
         # These restore the rows when a framework loads the model's state dict, before or after it.
         self.checkpointers: weakref.WeakSet[object] = weakref.WeakSet()
+        # The names of the tables that hold the state of an optimizer of this client.
+        self.stepped: set[str] = set()
         # Whether no step has been taken since a restore.
         self.just_restored = False
         # Stands for the optimizer that took the last step.
@@ -97,6 +97,7 @@ class Replica(ClientListener):
         history = self._histories.get(table.name)
         if history is None or (history.table is not table and not exists(history.table)):
             history = self._histories[table.name] = TableHistory(table)
+            self.stepped.discard(table.name)
         return history
 
     def start_afresh(self, names: Iterable[str]) -> None:
@@ -172,6 +173,12 @@ class Replica(ClientListener):
             for entries in (self._dense, self._to_overwrite, self._broadcast):
                 entries.pop(id(parameter), None)
 
+    def on_loaded(self, parameters: Iterable[torch.Tensor]) -> None:
+        """The parameters were read from the servers in another way, which is no edit."""
+        for parameter in parameters:
+            if dense := self._dense.get(id(parameter)):
+                dense.written = None
+
     def overwrite(self, parameters: Iterable[torch.Tensor]) -> None:
         """Every worker calls this, with equal values. They overwrite the tables, now or when those are opened."""
         mirrored = []
@@ -204,8 +211,9 @@ class Replica(ClientListener):
     def on_restore(self) -> None:
         self._to_overwrite.clear()
         self.just_restored = True
+        self.stepped.clear()
         for history in self._histories.values():
-            history.stepped, history.rate, history.chosen_rate = False, None, None
+            history.rate = history.chosen_rate = None
         for dense in self._dense.values():
             with _unless_dropped():
                 if dense.name.legacy is not None and not exists(dense.table):
@@ -228,7 +236,7 @@ class Replica(ClientListener):
         for table, values in changes:
             if self._ps.rank == 0:
                 table.assign(to_numpy(values))
-            self.history_of(table).stepped = False
+            self.stepped.discard(table.name)
         self._ps._worker.barrier()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from emberps._specs import SGD, OptimizerSpec
+from emberps._specs import SGD
 from emberps._tables import Table
 from emberps.torch._replica import Replica
 
@@ -30,7 +30,7 @@ class ServerGroup:
         self.name = name
         self._replica = replica
         self.histories = [replica.history_of(table) for table in tables]
-        self.rule = _rule_of(tables[0])
+        self.rule = tables[0]._optimizer
         self._rate_was_given = given_rate is not None
         if given_rate is None:
             chosen = self.histories[0].chosen_rate
@@ -57,11 +57,12 @@ class ServerGroup:
         kept = None
         for history in self.histories:
             history.rate = history.table.lr
-            may_keep = not self._rate_was_given or self._first_rate == _rule_of(history.table).lr
+            may_keep = not self._rate_was_given or self._first_rate == history.table._optimizer.lr
             if untouched and may_keep and history.chosen_rate is None and history.rate != self._first_rate:
                 kept = history.rate
         if kept is None:
-            self._mark_chosen()
+            if float(group["lr"]) != self.rule.lr:
+                self._mark_chosen()
             return False
         group["lr"] = self._rate = kept
         self._set_rate(kept)
@@ -121,7 +122,3 @@ class ServerGroup:
     def _mark_chosen(self) -> None:
         for history in self.histories:
             history.chosen_rate = self._first_rate
-
-
-def _rule_of(table: Table) -> OptimizerSpec:
-    return getattr(table, "_optimizer", None) or SGD(lr=table.lr)

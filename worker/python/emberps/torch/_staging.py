@@ -17,7 +17,7 @@ from emberps._types import Floats
 def own_array(tensor: Tensor) -> Floats | None:
     """The tensor's own memory, if the native module can use that."""
     if tensor.dtype is torch.float32 and tensor.is_cpu and tensor.layout is torch.strided and tensor.is_contiguous():
-        array: Floats = tensor.detach().numpy()
+        array: Floats = (tensor.detach() if tensor.requires_grad else tensor).numpy()
         return array
     return None
 

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 from torch import Tensor, nn
 
+from emberps import _native
+from emberps._arrays import for_each_id
 from emberps._client import Client
 from emberps._errors import FailedPreconditionError, InvalidArgumentError
 from emberps._specs import IfExists, OptimizerSpec
 from emberps._tables import Table
+from emberps._types import Counts, Ids
 from emberps.torch._dense import DenseParameter, listed, refresh, warn_of_lost_edits
 from emberps.torch._model_watch import ModelWatch
 from emberps.torch._names import TableName, table_names
 from emberps.torch._replica import Replica, exists
 from emberps.torch._server_group import Group, ServerGroup
 from emberps.torch._staging import finiteness_of, to_host
-from emberps.torch._table_module import dense_parameters, table_modules
+from emberps.torch._table_module import TableModule, dense_parameters, table_modules
 from emberps.torch._tensors import to_numpy
 from emberps.torch._warnings import warn
-
-_NO_COUNTS = (None, None, None)
 
 
 class Stepper:
@@ -86,64 +88,37 @@ class Stepper:
     def step(
         self, entries: Sequence[Group], local_gradients: list[Tensor], local_step: Callable[[], None] | None
     ) -> None:
-        """Takes the step on the servers and `local_step`, or neither.
+        """Takes both the step on the servers and `local_step`, or neither.
 
         If a gradient is not finite, it takes an empty step and raises InvalidArgumentError.
         """
-        self._prepare(entries)
-        sparse = [(index, each) for index, module in enumerate(self.embeddings) if (each := module._gradients.get())]
+        sparse = [(module, *pending) for module in self.embeddings if (pending := module._gradients.get())]
         dense = [(each.table, gradient) for each in self._dense if (gradient := each.parameter.grad) is not None]
-        gradients = [rows for _, (_, rows) in sparse] + [gradient for _, gradient in dense]
+        gradients = [rows for _, _, rows in sparse] + [gradient for _, gradient in dense]
         arrays = iter(to_host(gradients + finiteness_of(local_gradients)))
-        sparse_pushes = []
-        for index, (ids, _) in sparse:
-            table, counts = self.embeddings[index].table, self.embeddings[index]._gradients.counts()
-            rows = next(arrays)
-            if counts:
-                sparse_pushes.append(
-                    (table._table, *table._prepare_write(ids, rows.reshape(-1, table.dim), "", **counts))
-                )
-            else:
-                sparse_pushes.append((table._table, ids, rows, _NO_COUNTS))
+        sparse_pushes = [(module.table._table, ids, next(arrays), _counts(module, ids)) for module, ids, _ in sparse]
         dense_pushes = [(table._table, next(arrays)) for table, _ in dense]
-
-        for module in self.embeddings:
-            module._before_step()
-        with self._ps._connection.for_push(ends_step=True) as trainer:
+        with self._step_on_servers(entries) as trainer:
             # Pushes wait in the handle until its step, and are dropped with it if the local optimizer fails.
-            not_finite = _push_all(trainer, sparse_pushes, dense_pushes, list(arrays))
+            not_finite = trainer.push_all(sparse_pushes, dense_pushes, list(arrays))
             if not_finite is None and local_step:
                 self._step_locally(local_step)
-            trainer.step()
-            self._stepped_since_zero_grad = True
-            edited = refresh(trainer, self._dense) if self._dense else []
+        pushed = [module.table.name for module, _, _ in sparse] + [table.name for table, _ in dense]
         if not_finite is not None:
-            names = [repr(push[0].name()) for push in (*sparse_pushes, *dense_pushes)]
-            name = names[not_finite] if not_finite < len(names) else "a parameter of the local optimizer"
-            warn_of_lost_edits(edited, self._dense)
+            name = repr(pushed[not_finite]) if not_finite < len(pushed) else "a parameter of the local optimizer"
             raise InvalidArgumentError(f"the gradient of {name} is not finite, so the step was skipped")
-        for index, _ in sparse:
-            self.groups[index].histories[0].stepped = True
-        for history in self.groups[-1].histories if dense else ():
-            history.stepped = True
-        warn_of_lost_edits(edited, self._dense)
+        self._replica.stepped.update(pushed)
 
     def skip(self, entries: Sequence[Group]) -> None:
         """Takes a step with no gradients, for which other sync workers may be waiting."""
-        self._prepare(entries)
-        for module in self.embeddings:
-            module._before_step()
-        with self._ps._connection.for_push(ends_step=True) as trainer:
-            trainer.step()
-            self._stepped_since_zero_grad = True
-            edited = refresh(trainer, self._dense)
-        warn_of_lost_edits(edited, self._dense)
+        with self._step_on_servers(entries):
+            pass
 
     def zero_grad(self, entries: Sequence[Group], has_gradients: Callable[[], bool]) -> None:
         """Drops the embeddings' gradients. In sync mode, it first skips the step if that was never taken."""
-        if self._ps.mode == "sync" and not self._stepping:
-            if self.received_gradients() or (not self._stepped_since_zero_grad and has_gradients()):
-                self.skip(entries)
+        awaited = self._ps.mode == "sync" and not self._stepping
+        if awaited and (self.received_gradients() or (not self._stepped_since_zero_grad and has_gradients())):
+            self.skip(entries)
         self._stepped_since_zero_grad = False
         for module in self.embeddings:
             module._drop_gradients()
@@ -200,29 +175,44 @@ class Stepper:
                     module._drop_gradients()
             self._stepping = False
 
-    def _prepare(self, entries: Sequence[Group]) -> None:
+    @contextlib.contextmanager
+    def _step_on_servers(self, entries: Sequence[Group]) -> Iterator[_native.Trainer]:
+        """Yields the handle for the step's pushes. The embeddings' gradients must have been read by then."""
         if not self._began:
             self._begin(entries)
         self._replica.just_restored = False
+        self._follow_groups(entries)
+        for module in self.embeddings:
+            module._before_step()
+        with self._ps._connection.for_push(ends_step=True) as trainer:
+            yield trainer
+            trainer.step()
+            self._stepped_since_zero_grad = True
+            edited = refresh(trainer, self._dense) if self._dense else []
+        warn_of_lost_edits(edited, self._dense)
+
+    def _follow_groups(self, entries: Sequence[Group]) -> None:
+        """Sends the rates that have changed, and warns of changes that cannot be sent."""
         if self._replica.last_stepper is not self._token:
             self._replica.last_stepper = self._token
             for group in self.groups:
                 group.recheck_rate()
-        pairs = list(zip(self.groups, entries, strict=False))
-        if any([group.send_rate(entry) for group, entry in pairs]):
-            if shared := [group.name for group, entry in pairs if group.histories[0].rate != float(entry["lr"])]:
-                self._warn_once(
-                    "shared",
-                    f"modules that share {listed(shared)} share its learning rate, but their "
-                    "groups have different ones. Give them the same",
-                )
-        for group, entry in pairs:
+        changed = False
+        for group, entry in zip(self.groups, entries, strict=False):
+            changed |= group.send_rate(entry)
             for key in group.ignored_options(entry):
                 self._warn_once(
                     key,
-                    f"the servers train {group.name!r} with {group.rule}, of which only lr can change, so "
-                    f"the {key} of its parameter group is ignored. Put it in the table's definition, give a scheduler "
+                    f"the servers train {group.name!r} with {group.rule}, of which only lr can change, so the {key} of "
+                    "its parameter group is ignored. Put it in the table's definition, give a scheduler "
                     "cycle_momentum=False, or set it only in the groups of a local optimizer (dense=)",
+                )
+        for group, entry in zip(self.groups, entries, strict=False) if changed else ():
+            if group.histories[0].rate != float(entry["lr"]):
+                self._warn_once(
+                    "lr",
+                    f"the modules that share table {group.name!r} share its learning rate, but their groups have "
+                    "different ones. Give them the same",
                 )
 
     def _begin(self, entries: Sequence[Group]) -> None:
@@ -231,7 +221,7 @@ class Stepper:
             if each.edited():
                 if self._ps.rank == 0:
                     each.table.assign(to_numpy(each.parameter))
-                self._replica.history_of(each.table).stepped = False
+                self._replica.stepped.discard(each.table.name)
             self._replica.claim_broadcast(each.parameter)
             each.refuse_edits()
         kept = [group.name for group, entry in zip(self.groups, entries, strict=False) if group.begin(entry)]
@@ -239,7 +229,7 @@ class Stepper:
         for group in self.groups:
             for history in group.histories:
                 history.filled = True
-                if history.stepped and group.has_state:
+                if history.table.name in self._replica.stepped and group.has_state:
                     inherited.append(history.table.name)
         self._began = True
         if kept and not self._restored:
@@ -261,14 +251,7 @@ class Stepper:
             warn(message)
 
 
-def _push_all(trainer, sparse, dense, others):
-    import numpy as np
-
-    for index, array in enumerate([*(each[2] for each in sparse), *(each[1] for each in dense), *others]):
-        if not np.isfinite(array).all():
-            return index
-    for each in sparse:
-        trainer.push(*each)
-    for each in dense:
-        trainer.push_dense(*each)
-    return None
+def _counts(module: TableModule, ids: Ids) -> Counts:
+    if not (counts := module._gradients.counts()):
+        return None, None, None
+    return tuple(for_each_id(counts[kind], kind, ids.shape) for kind in ("occurrences", "shows", "clicks"))

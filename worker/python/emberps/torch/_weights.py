@@ -90,7 +90,7 @@ def warm_start(
         raise refusal or InvalidArgumentError("rank 0 could not upload the embeddings; its error says why")
     for key in found.keys() & embeddings.keys():
         embeddings[key]._on_rows_replaced()
-        Replica.of(ps).history_of(embeddings[key].table).stepped = False
+        Replica.of(ps).stepped.discard(embeddings[key].table.name)
     for key in found.keys() & local.keys():
         local[key].data.copy_(found[key])
     Replica.of(ps).overwrite(local[key] for key in found if isinstance(local.get(key), nn.Parameter))
@@ -114,6 +114,7 @@ def load_parameters(model: nn.Module, *, ps: Client | None = None) -> None:
         loaded.append((parameter, table.lookup()))
     for parameter, values in loaded:
         fill(parameter, values)
+    Replica.of(ps).on_loaded(parameter for parameter, _ in loaded)
 
 
 def client_of(model: nn.Module, ps: Client | None) -> Client:
