@@ -101,8 +101,8 @@ class LocalOptimizer:
 
     def _adopt(self, group: Group) -> None:
         """Takes the embeddings out of a group that was made from `model.parameters()`."""
-        stand_ins = set(map(id, self._stand_ins))
-        kept = [index for index, each in enumerate(group["params"]) if id(each) not in stand_ins]
+        stand_ins = set(self._stand_ins)
+        kept = [index for index, each in enumerate(group["params"]) if each not in stand_ins]
         only_embeddings = group["params"] and not kept
         for key in group.keys() & {"params", "param_names"}:
             group[key][:] = [group[key][index] for index in kept]

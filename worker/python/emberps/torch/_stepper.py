@@ -158,7 +158,7 @@ class Stepper:
         if result.taken:
             message = f"this model's {listed(result.taken)} took the values that this client stored before. {remedy}"
             # A program that goes on to restore a checkpoint does not need the warning.
-            if self.embeddings and hasattr(self.embeddings[0], "_warn_at_next_lookup"):
+            if self.embeddings:
                 self.embeddings[0]._warn_at_next_lookup(message)
             else:
                 warn(message)
