@@ -1,5 +1,6 @@
 """An embedding's gradients between `backward()` and `step()`, and the parameters that stand for its rows."""
 
+import copy
 import functools
 from typing import Any
 
@@ -28,6 +29,20 @@ class _StandIn(nn.Parameter):
         self.empty.requires_grad_(keywords.get("requires_grad", mode))
         return self
 
+    # An optimizer lists this while the module may list `empty`, so as keys the two are one parameter. That is how
+    # torch.distributed.checkpoint and Lightning find the name of an optimizer's parameter.
+    def __hash__(self) -> int:
+        return hash(self.empty)
+
+    def __eq__(self, other: object) -> Any:
+        return other is self.empty or super().__eq__(other)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self.empty, memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.empty.__reduce_ex__(protocol)
+
 
 class PendingGradients:
     """One summed row for each id that has a gradient.
@@ -51,6 +66,12 @@ class PendingGradients:
     def received(self) -> bool:
         """Whether a backward pass has come since `clear`, even if its gradients have been dropped."""
         return self._ids is not None
+
+    @property
+    def never_zeroed(self) -> bool:
+        """Whether PyTorch would still hold the gradients that the last step used up."""
+        left = self.empty.grad
+        return left is not None and left._version == 0 and (not self.received or self.get() is not None)
 
     def get(self) -> tuple[Ids, Tensor] | None:
         if self._ids is None or (rows := self.parameter.grad) is None:
@@ -77,6 +98,9 @@ class PendingGradients:
         earlier = self.get()
         if not earlier:
             self._counts.clear()
+            if self.received:
+                # The zero_grad that dropped them was meant for both parameters.
+                self.empty.grad = None
         if counts is not None and not any(counts is each for _, each in self._counts):
             self._counts.append((ids, counts))
         if earlier and earlier[0] is ids and earlier[1].device == rows.device:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
+import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -105,7 +106,8 @@ class TableModule(nn.Module):
         self, prefix: str = "", recurse: bool = True, *arguments: Any, **keywords: Any
     ) -> Iterator[tuple[str, nn.Parameter]]:
         # DistributedDataParallel asks without `recurse`, and would wait in vain for the gradient of a `weight`.
-        return super().named_parameters(prefix, True, *arguments, **keywords) if recurse else iter(())
+        listed = recurse or _checkpoint_names_parameters()
+        return super().named_parameters(prefix, True, *arguments, **keywords) if listed else iter(())
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
@@ -280,6 +282,15 @@ def table_modules(model: nn.Module) -> dict[str, TableModule]:
 def dense_parameters(model: nn.Module) -> dict[str, Tensor]:
     stand_ins = {id(module._gradients.parameter) for module in table_modules(model).values()}
     return {name: each for name, each in model.named_parameters() if id(each) not in stand_ins and each.numel() > 0}
+
+
+def _checkpoint_names_parameters() -> bool:
+    """Whether torch.distributed.checkpoint is collecting the names by which it loads an optimizer's parameters.
+
+    It makes the same call to learn which keys a model's state dict must have, so only the caller tells the two apart.
+    """
+    callers = ((frame.f_globals.get("__name__"), frame.f_code.co_name) for frame, _ in traceback.walk_stack(None))
+    return ("torch.distributed.checkpoint.state_dict", "_verify_options") in callers
 
 
 def _open(
