@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 
 from torch import Tensor, nn
@@ -65,6 +66,7 @@ class Stepper:
         self._began = False
         self._stepping = False
         self._stepped_since_zero_grad = False
+        self._last_gradient: weakref.ref[Tensor] | None = None
         self._warned: set[str] = set()
 
     def make_entries(self) -> list[Group]:
@@ -95,6 +97,7 @@ class Stepper:
         sparse = [(module, *pending) for module in self.embeddings if (pending := module._gradients.get())]
         dense = [(each.table, gradient) for each in self._dense if (gradient := each.parameter.grad) is not None]
         gradients = [rows for _, _, rows in sparse] + [gradient for _, gradient in dense]
+        self._check_zeroed([gradient for _, gradient in dense] or local_gradients)
         arrays = iter(to_host(gradients + finiteness_of(local_gradients)))
         sparse_pushes = [(module.table._table, ids, next(arrays), _counts(module, ids)) for module, ids, _ in sparse]
         dense_pushes = [(table._table, next(arrays)) for table, _ in dense]
@@ -163,6 +166,18 @@ class Stepper:
             else:
                 warn(message)
         return result.mirrors
+
+    def _check_zeroed(self, dense_gradients: list[Tensor]) -> None:
+        """Warns if the dense gradients of the last step are used again, since the rows' are not."""
+        last = self._last_gradient() if self._last_gradient else None
+        self._last_gradient = weakref.ref(dense_gradients[0]) if dense_gradients else None
+        reused = last is not None and any(each is last for each in dense_gradients)
+        if reused and any(module._gradients.never_zeroed for module in self.embeddings):
+            self._warn_once(
+                "zero_grad",
+                "step() uses the rows' gradients up, so unlike the dense ones they do not carry over to the next step. "
+                "Call zero_grad() between steps, or backward() again for each",
+            )
 
     def _step_locally(self, local_step: Callable[[], None]) -> None:
         # An optimizer such as L-BFGS calls its closure again, and so zero_grad() and backward().
