@@ -42,6 +42,9 @@ logger = logging.getLogger("emberps")
 
 Reads = Iterable[Slot | tuple[SparseTable, ArrayLike]]
 
+# The tables in which emberps.torch.save keeps bytes. A loop that exports or shrinks every table must pass them by.
+RESERVED_PREFIX = "emberps.torch/"
+
 _clients: weakref.WeakSet[Client] = weakref.WeakSet()
 
 
@@ -187,8 +190,8 @@ class Client:
         return DenseTable(self._connection, self._worker.find_dense(name), owner=self)
 
     def tables(self) -> list[TableInfo]:
-        """Every table on the servers, whoever made it, in order of name. It does not flush."""
-        return self._worker.tables()
+        """Every table on the servers but those that Ember keeps for itself, in order of name. It does not flush."""
+        return [table for table in self._worker.tables() if not table.name.startswith(RESERVED_PREFIX)]
 
     def drop(self, name: str) -> None:
         """Flushes, then deletes the table and its rows. Handles to it fail from then on."""
