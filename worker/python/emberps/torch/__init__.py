@@ -7,13 +7,16 @@ except ModuleNotFoundError as error:
         raise
     raise ModuleNotFoundError("emberps.torch needs PyTorch: pip install torch", name="torch") from None
 
+from emberps.torch._checkpoints import Checkpoints
 from emberps.torch._convert import convert
 from emberps.torch._modules import Embedding, EmbeddingBag, EmbeddingCollection
 from emberps.torch._optimizer import Optimizer
 from emberps.torch._predictor import Predictor
+from emberps.torch._saving import load, save
 from emberps.torch._weights import broadcast_parameters, load_parameters, warm_start
 
 __all__ = [
+    "Checkpoints",
     "Embedding",
     "EmbeddingBag",
     "EmbeddingCollection",
@@ -21,6 +24,8 @@ __all__ = [
     "Predictor",
     "broadcast_parameters",
     "convert",
+    "load",
     "load_parameters",
+    "save",
     "warm_start",
 ]
