@@ -7,7 +7,6 @@ It evaluates and saves after each epoch. The same command, given again, goes on 
 
 import argparse
 import csv
-import io
 import json
 
 import emberps
@@ -76,11 +75,7 @@ def train(ps: emberps.Client, arguments: argparse.Namespace) -> None:
 
     done = 0
     if checkpoint := ps.latest_checkpoint():
-        state = torch.load(io.BytesIO(ps.restore(checkpoint)))
-        done = state["epoch"]
-        model.load_state_dict(state["buffers"], strict=False)
-        optimizer.load_state_dict(state["optimizer"])
-        scheduler.load_state_dict(state["scheduler"])
+        done = emberps.torch.load(ps, checkpoint, model, optimizer, scheduler=scheduler)["epoch"]
 
     for epoch in range(done + 1, arguments.epochs + 1):
         model.train()
@@ -93,15 +88,7 @@ def train(ps: emberps.Client, arguments: argparse.Namespace) -> None:
             optimizer.step()
         scheduler.step()
 
-        # The servers save the parameters and their optimizer state. The rest goes with them as `extra`.
-        state = {
-            "epoch": epoch,
-            "buffers": dict(model.named_buffers()),
-            "optimizer": optimizer.state_dict(),
-            "scheduler": scheduler.state_dict(),
-        }
-        torch.save(state, extra := io.BytesIO())
-        ps.save(f"epoch-{epoch}", extra=extra.getvalue(), keep=2)
+        emberps.torch.save(ps, f"epoch-{epoch}", model, optimizer, scheduler=scheduler, keep=2, epoch=epoch)
         if ps.rank == 0:
             print(json.dumps({"epoch": epoch, **evaluate(model, test_ids, test_labels)}), flush=True)
         # Nobody trains on while rank 0 evaluates.

@@ -9,6 +9,8 @@ import pytest
 from support import ROOT
 
 SOURCE = ROOT / "worker/python"
+# This one module is a layer above emberps.torch.
+LIGHTNING = SOURCE / "emberps/lightning.py"
 
 
 def import_graph():
@@ -44,9 +46,16 @@ def test_no_imports_form_a_cycle():
 
 
 def test_the_core_never_imports_torch():
-    core = [path for path in (SOURCE / "emberps").iterdir() if path.suffix in (".py", ".pyi")]
+    core = [path for path in (SOURCE / "emberps").iterdir() if path.suffix in (".py", ".pyi") and path != LIGHTNING]
     assert core
     modules = import_graph()
     assert [
         (path.name, name) for path in core for name in imports_of(path, modules) if "torch" in name.split(".")
     ] == []
+
+
+def test_nothing_imports_lightning_but_its_own_layer():
+    below = [path for path in SOURCE.glob("emberps/**/*.py") if path != LIGHTNING]
+    modules = import_graph()
+    assert "emberps.torch._snapshot" in modules["emberps.lightning"]
+    assert [(path.name, name) for path in below for name in imports_of(path, modules) if "lightning" in name] == []
