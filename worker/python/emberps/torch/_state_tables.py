@@ -50,13 +50,13 @@ class _Header(NamedTuple):
 class ModelTable:
     """Holds what inference needs. It stays on the servers, so that followers and every later checkpoint have it.
 
-    A value is one character of base64. Such small integers are exact in every type that a serving copy or the wire has.
+    A value is one character of base64. Such small integers survive every type that a serving copy or the wire has.
     """
 
     NAME = f"{RESERVED_PREFIX}model"
 
     _HEADER = struct.Struct("<IIQ32s")
-    # The rest of each row is 127, which gives it a scale of 1 in int8.
+    # The rest of each row is 127, which makes its scale in int8 very nearly 1.
     _CHARACTERS = _DIM - 4
     _BYTES = _CHARACTERS // 4 * 3
     # How long a reader waits for the followers of different shards to agree, or for a pause between saves.
@@ -119,8 +119,9 @@ class ModelTable:
             rows, found = table.lookup(ids, return_found=True)
             if not found.all():
                 return None
+            text = np.rint(rows[:, : self._CHARACTERS]).astype(np.uint8).tobytes()
             try:
-                pieces.append(base64.b64decode(rows[:, : self._CHARACTERS].astype(np.uint8).tobytes(), validate=True))
+                pieces.append(base64.b64decode(text, validate=True))
             except ValueError:
                 raise DataLossError(f"table {self.NAME!r} has been changed: drop it, and save again") from None
         return b"".join(pieces)[:size]
