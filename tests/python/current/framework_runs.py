@@ -1,7 +1,9 @@
 """Training runs that can be resumed, through torch.distributed.checkpoint and through Lightning."""
 
 import emberps
+import emberps.lightning
 import emberps.torch
+import lightning.pytorch
 import torch
 import torch.distributed.checkpoint as dcp
 from torch import nn
@@ -79,18 +81,14 @@ def make_module(package, ps, dense, seed=0):
     return Module()
 
 
-def make_trainer(package, ps, folder, saving, **options):
-    import emberps.lightning
-
+def make_trainer(package, ps, folder, saving, incremental=False, **options):
     saver = package.callbacks.ModelCheckpoint(folder, **{"filename": "{epoch}", **saving})
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
-    return package.Trainer(callbacks=[saver, emberps.lightning.Checkpoints(ps)], **{"max_epochs": 3, **quiet, **options})
+    ember = emberps.lightning.Checkpoints(ps, incremental=incremental)
+    return package.Trainer(callbacks=[saver, ember], **{"max_epochs": 3, **quiet, **options})
 
 
-def fit(ps, folder, dense, *, resume=None, package=None, saving=None, **options):
-    import lightning.pytorch
-
-    package = package or lightning.pytorch
+def fit(ps, folder, dense, *, resume=None, package=lightning.pytorch, saving=None, **options):
     module = make_module(package, ps, dense, seed=int(bool(resume)))
     torch.manual_seed(ps.rank)
     if ps.world_size == 1:

@@ -53,7 +53,7 @@ def test_the_best_outlives_later_checkpoints_whose_number_is_bounded(tmp_path, s
         expected = scores(fit(ps, tmp_path / "short", "servers", saving={"save_top_k": 0}, max_epochs=2)[1].model)
     with fresh_servers(tmp_path) as ps:
         saving = {"monitor": "loss", "save_top_k": 2, **saving}
-        trainer, module = fit(ps, tmp_path / "files", "servers", saving=saving, max_epochs=6)
+        trainer, module = fit(ps, tmp_path / "files", "servers", saving=saving, max_epochs=6, incremental=True)
         files = [each for each in (tmp_path / "files").iterdir() if not each.is_symlink()]
         assert len(ps.checkpoints()) <= len(files) + 1
         for path in [*files, "best"]:
@@ -94,6 +94,14 @@ def test_a_moved_file_keeps_its_rows_and_a_stale_copy_is_refused(tmp_path):
             trainer.test(module, loader(), ckpt_path=tmp_path / "copied.ckpt", verbose=False)
 
 
+def test_the_search_for_a_rate_leaves_the_rows_as_they_were(ps, tmp_path):
+    module = make_module(pl, ps, "behind")
+    before = scores(module.model)
+    trainer = make_trainer(pl, ps, tmp_path, {}, default_root_dir=tmp_path)
+    pl.tuner.Tuner(trainer).lr_find(module.train(), loader(), num_training=15, update_attr=False)
+    assert scores(module.model) == before
+
+
 def test_one_worker_saves_on_an_exception(ps, tmp_path):
     module = make_module(pl, ps, "servers")
     module.fail_at = 3
@@ -101,7 +109,9 @@ def test_one_worker_saves_on_an_exception(ps, tmp_path):
     with pytest.raises(KeyError, match="planted"):
         trainer.fit(module, loader(), loader())
     expected = scores(module.model)
-    assert scores(fit(ps, tmp_path / "later", "servers")[1].model) != expected
+    module.fail_at = None
+    make_trainer(pl, ps, tmp_path / "later", {}, max_epochs=1).fit(module.train(), loader(), loader())
+    assert scores(module.model) != expected
     trainer.test(module, loader(), ckpt_path=tmp_path / "epoch=0.ckpt", verbose=False)
     assert scores(module.model) == expected
 
