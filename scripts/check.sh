@@ -8,6 +8,20 @@ isolated_tests() {
   scripts/isolated.sh build/venv/bin/python -m pytest --quiet -rP "$@"
 }
 
+# Runs the tests that use PyTorch, and those of tests/python/NAME/, in the venv of that name.
+pytorch_tests() {
+  local python files log=build/pytorch-$1.log
+  python=$(scripts/pytorch_venv.sh "$1")
+  "$python" -c "import torch; print('dev: PyTorch', torch.__version__)"
+  mapfile -t files < <(grep -l torch tests/python/*_test.py)
+  "$python" -m pytest --quiet -rfEs --color=no "${files[@]}" "tests/python/$1" "${@:2}" | tee "$log"
+  # These venvs have all that the tests need, so any other skip would hide a test that never runs.
+  if grep '^SKIPPED' "$log" | grep -vE 'GPU|CUDA' | grep -vF "$EMBERPS_TEST_DATA"; then
+    echo "dev: only a test that lacks a GPU or a real data set may be skipped" >&2
+    exit 1
+  fi
+}
+
 name=${1:-}
 shift || true
 case $name in
@@ -20,6 +34,14 @@ case $name in
     scripts/install_packages.sh test
     tests/packaging/check_cpp.sh
     tests/packaging/check_python.sh build/dist/*.whl
+    ;;
+  pytorch)
+    scripts/install_packages.sh build test
+    scripts/build.sh --with-tests emberps_python
+    EMBERPS_TEST_DATA=$(scripts/test_data_dir.sh)
+    export EMBERPS_TEST_DATA
+    pytorch_tests current "$@"
+    pytorch_tests torchrec "$@"
     ;;
   release)
     scripts/install_packages.sh build test

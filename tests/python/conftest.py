@@ -8,6 +8,9 @@ from support import table_names
 # The models are tiny, and idle OpenMP threads would take the servers' cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 
+# These need more than Debian's PyTorch, so they run only when named, as by `./dev check pytorch`.
+collect_ignore = ["current", "torchrec"]
+
 
 @pytest.fixture(scope="session")
 def shared_cluster():
