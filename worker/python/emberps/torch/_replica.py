@@ -6,7 +6,7 @@ import contextlib
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
@@ -38,6 +38,9 @@ class TableHistory:
 
 
 class RestorableOptimizer(Protocol):
+    @property
+    def param_groups(self) -> list[dict[str, Any]]: ...
+
     def _on_restore(self) -> None:
         """Takes the restored tables' learning rates, and drops the gradients from before the restore."""
 
