@@ -229,4 +229,6 @@ def test_a_failure_on_one_rank_ends_the_call_on_all(servers, name, failing):
 
     errors = run_workers(servers, work)
     assert [each[:22] for each in errors[failing]] == ["cannot save the extras", "weight has shape [2, 2"]
-    assert errors[1 - failing] == [f"{each} failed on rank {failing}, whose error says why" for each in ("saving", "loading")]
+    assert errors[1 - failing] == [
+        f"{each} failed on rank {failing}, whose error says why" for each in ("saving", "loading")
+    ]

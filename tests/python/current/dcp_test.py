@@ -6,8 +6,8 @@ import emberps
 import emberps.torch
 import pytest
 import torch.distributed.checkpoint as dcp
-
 from framework_runs import run_dcp
+
 from whole_model import build, scores, train
 
 pytestmark = [pytest.mark.filterwarnings("error:Ember"), pytest.mark.filterwarnings("ignore:torch.distributed is")]
@@ -22,7 +22,12 @@ def fresh_servers(folder):
 # PyTorch loads in the order of the keys, so the servers come before or after the model.
 @pytest.mark.parametrize(
     ("dense", "key", "save"),
-    [("servers", "a", dcp.save), ("servers", "z", dcp.async_save), ("behind", "z", dcp.save), ("beside", "a", dcp.save)],
+    [
+        ("servers", "a", dcp.save),
+        ("servers", "z", dcp.async_save),
+        ("behind", "z", dcp.save),
+        ("beside", "a", dcp.save),
+    ],
 )
 def test_a_resumed_run_equals_one_that_was_not_stopped(tmp_path, dense, key, save):
     with fresh_servers(tmp_path) as ps:

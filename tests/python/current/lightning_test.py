@@ -9,8 +9,8 @@ import lightning.pytorch as pl
 import pytest
 import pytorch_lightning
 import torch
-
 from framework_runs import fit, loader, make_module, make_trainer
+
 from support import run_script, run_workers
 from whole_model import IDS, scores
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import emberps
 import torch
-
 from framework_runs import fit, run_dcp
+
 from whole_model import scores
 
 warnings.filterwarnings("error", "Ember")

@@ -18,7 +18,9 @@ def scores_by_rank(framework, folder, stage):
         command = [PS_CTL, "launch", "--num_servers=2", f"--checkpoint_dir={folder / 'ember'}", "--", sys.executable]
         command += ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
         command += [f"--master_port={port}", Path(__file__).with_name("resume_worker.py")]
-        output = subprocess.check_output([*command, framework, folder / "files", stage], env=environment, timeout=PATIENCE_S)
+        output = subprocess.check_output(
+            [*command, framework, folder / "files", stage], env=environment, timeout=PATIENCE_S
+        )
     return {each["rank"]: each["scores"] for each in map(json.loads, output.splitlines())}
 
 

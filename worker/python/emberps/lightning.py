@@ -98,7 +98,13 @@ class Checkpoints(_Callback):  # type: ignore[misc]
         self._may_be_alone = self._ps.world_size > 1 and type(exception).__name__ != "SIGTERMException"
 
     def _save(
-        self, trainer: Any, write: Callable[..., None], checkpoint: dict[str, Any], filepath: Any, *rest: Any, **more: Any
+        self,
+        trainer: Any,
+        write: Callable[..., None],
+        checkpoint: dict[str, Any],
+        filepath: Any,
+        *rest: Any,
+        **more: Any,
     ) -> None:
         if self._may_be_alone:
             warn(f"{filepath} is not written, since a save needs every worker. Resume from an earlier checkpoint")

@@ -93,7 +93,7 @@ def digests(dense: Mapping[str, Floats]) -> dict[str, bytes]:
 
 
 def _is_shaped(value: object) -> bool:
-    return isinstance(value, Tensor) and not isinstance(value, nn.parameter.UninitializedTensorMixin)
+    return isinstance(value, Tensor) and not isinstance(value, nn.UninitializedParameter | nn.UninitializedBuffer)
 
 
 def _equals(parameter: Tensor, values: Floats) -> bool:

@@ -21,7 +21,7 @@ from emberps.torch._state_tables import FORMAT_VERSION, check_version
 from emberps.torch._table_module import table_modules
 
 _MAGIC = b"emberps.torch\n"
-_MOST_NAMES_SHOWN = 8
+_MOST_NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
