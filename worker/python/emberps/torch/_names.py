@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from emberps._errors import InvalidArgumentError, NotFoundError
+from emberps._errors import NotFoundError
 
 _PREFIX = "_emberps_prefix"
 # The attribute under which each wrapper keeps its module. Classes go by name, since PyTorch 1.13 lacks some of them.
@@ -43,26 +43,38 @@ class TableName:
         return self.legacy
 
 
-def table_names(model: nn.Module) -> dict[str, TableName]:
+def table_names(model: nn.Module, prefix: str = "") -> dict[str, TableName]:
     """Maps each path of `named_modules`, `named_parameters` and `named_buffers` to its names.
 
     Wrappers add nothing to a name, and below a module that has a prefix, names restart from that prefix. The root
-    itself is named "embedding", since it has a table only if it is one.
+    itself is named "embedding", since it has a table only if it is one. `prefix` gives the names that would follow
+    from `set_prefix`, for a model that has none yet.
     """
     return {
-        path: TableName(prefix + (name or "embedding"), key, path if path != key and not prefix else None)
-        for path, key, prefix, name in _walk(model, "", "", "", "")
+        path: TableName(start + (name or "embedding"), key, path if path != key and not start else None)
+        for path, key, start, name in _walk(model, "", "", prefix, "")
     }
+
+
+def remove_prefixes(model: nn.Module) -> None:
+    for module in model.modules():
+        vars(module).pop(_PREFIX, None)
 
 
 def set_prefix(model: nn.Module, prefix: str) -> None:
     """Makes the names below `model` start with `prefix`, wherever it is put later. An empty prefix changes nothing."""
-    if not isinstance(prefix, str):
-        raise InvalidArgumentError(f"prefix must be a string, not {type(prefix).__name__}")
+    if prefix:
+        vars(_unwrapped(model))[_PREFIX] = prefix
+
+
+def prefix_of(model: nn.Module) -> str:
+    return vars(_unwrapped(model)).get(_PREFIX, "")
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
     while (attribute := _wrapped_attribute(model)) is not None:
         model = getattr(model, attribute)
-    if prefix:
-        vars(model)[_PREFIX] = prefix
+    return model
 
 
 def _walk(module: nn.Module, path: str, key: str, prefix: str, name: str) -> Iterator[tuple[str, str, str, str]]:

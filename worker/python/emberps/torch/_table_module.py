@@ -71,6 +71,8 @@ class TableModule(nn.Module):
         self._first_lr = optimizer.lr if optimizer else None
         # Whether eval() reads the initializer's value for an id that is not stored.
         self._initial_values = False
+        # The attributes that convert took over from PyTorch's module, and that to_plain gives back.
+        self._plain_attributes: list[str] = []
         self._warned_of_range = False
         self._usage = Usage(self.table.name)
         self.__dict__.update(self._own_state())
