@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from emberps._client import Client
 from emberps._errors import FailedPreconditionError, InvalidArgumentError
 from emberps._specs import IfExists, OptimizerSpec
+from emberps.torch._fusion import fuse_lookups
 from emberps.torch._local_optimizer import LocalOptimizer, StateDict
 from emberps.torch._replica import Replica
 from emberps.torch._server_group import Group
@@ -78,6 +79,9 @@ class Optimizer(torch.optim.Optimizer):
             not dense or (ps.mode == "sync" and ps.world_size > 1)
         )
         replica.optimizers.add(self)
+        for module in stepper.embeddings:
+            module._optimizers.add(self)
+        fuse_lookups(model)
 
     @property
     def param_groups(self) -> list[Group]:
