@@ -114,7 +114,8 @@ class Optimizer(torch.optim.Optimizer):
         stepper, local = self._stepper, self._local
         if stepper is None:
             raise FailedPreconditionError(
-                "a copied or unpickled optimizer cannot step: make a new one, and load this one's state_dict() into it"
+                "a copied or unpickled optimizer cannot step, nor one whose model has been through to_plain: make a "
+                "new one, and load this one's state_dict() into it if the model is the same"
             )
         loss = None
         if closure is not None:
@@ -193,6 +194,10 @@ class Optimizer(torch.optim.Optimizer):
         else:
             self._groups = state["param_groups"]
         super().__setstate__({key: value for key, value in state.items() if key not in ("state", "param_groups")})
+
+    def _leave_servers(self) -> None:
+        """The model has become a plain one, whose dense parameters a step would overwrite."""
+        self._stepper = None
 
     def _on_restore(self) -> None:
         if self._stepper:

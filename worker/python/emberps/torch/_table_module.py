@@ -22,6 +22,7 @@ from emberps._types import Floats, Ids
 from emberps.torch._gradients import PendingGradients
 from emberps.torch._prefetch import Prefetched
 from emberps.torch._replica import Replica
+from emberps.torch._tensors import refuse_meta
 from emberps.torch._usage import Usage
 from emberps.torch._warnings import warn
 from emberps.torch._weight import RemoteWeight, warn_of_unchanged_rows
@@ -281,7 +282,9 @@ def table_modules(model: nn.Module) -> dict[str, TableModule]:
 
 def dense_parameters(model: nn.Module) -> dict[str, Tensor]:
     stand_ins = {id(module._gradients.parameter) for module in table_modules(model).values()}
-    return {name: each for name, each in model.named_parameters() if id(each) not in stand_ins and each.numel() > 0}
+    dense = {name: each for name, each in model.named_parameters() if id(each) not in stand_ins and each.numel() > 0}
+    refuse_meta(dense)
+    return dense
 
 
 def _open(

@@ -1,6 +1,6 @@
 """Conversions between tensors and NumPy arrays, and copies between the host and a device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from emberps._errors import FailedPreconditionError
 from emberps._types import Floats
 
 Input = Tensor | ArrayLike
@@ -31,6 +32,16 @@ def on_host(values: Input) -> ArrayLike:
 
 def to_numpy(tensor: Tensor) -> Floats:
     return (tensor.to_dense() if tensor.is_sparse else tensor).detach().to("cpu", torch.float32).numpy()
+
+
+def refuse_meta(tensors: Mapping[str, Tensor]) -> None:
+    """PyTorch would silently drop what is written to such a tensor."""
+    for name, tensor in tensors.items():
+        if tensor.is_meta:
+            raise FailedPreconditionError(
+                f"{name} is on the meta device, and only converted embeddings may stay there: make it on a real "
+                "device, or after convert call to_empty(device=...) and initialize it"
+            )
 
 
 def fill(tensor: Tensor, values: Floats) -> None:

@@ -15,7 +15,7 @@ from emberps._types import Floats, Ids
 from emberps.torch._names import table_names
 from emberps.torch._replica import Replica
 from emberps.torch._table_module import dense_parameters, table_modules
-from emberps.torch._tensors import fill, to_numpy
+from emberps.torch._tensors import fill, refuse_meta, to_numpy
 
 logger = logging.getLogger("emberps")
 
@@ -59,6 +59,7 @@ def warm_start(
     state = source if isinstance(source, Mapping) else _read_safetensors(source)
     embeddings = {f"{path}.weight".lstrip("."): module for path, module in table_modules(model).items()}
     local = {key: each for key, each in model.state_dict(keep_vars=True).items() if isinstance(each, Tensor)}
+    refuse_meta(local)
     shapes: dict[str, tuple[int | None, ...]] = {key: tuple(each.shape) for key, each in local.items()}
     shapes |= {key: (module.num_embeddings, module.embedding_dim) for key, module in embeddings.items()}
 
