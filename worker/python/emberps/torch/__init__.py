@@ -11,6 +11,7 @@ from emberps.torch._convert import convert
 from emberps.torch._modules import Embedding, EmbeddingBag, EmbeddingCollection
 from emberps.torch._optimizer import Optimizer
 from emberps.torch._predictor import Predictor
+from emberps.torch._to_plain import to_plain
 from emberps.torch._weights import broadcast_parameters, load_parameters, warm_start
 
 __all__ = [
@@ -22,5 +23,6 @@ __all__ = [
     "broadcast_parameters",
     "convert",
     "load_parameters",
+    "to_plain",
     "warm_start",
 ]
