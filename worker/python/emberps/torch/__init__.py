@@ -13,6 +13,7 @@ from emberps.torch._modules import Embedding, EmbeddingBag, EmbeddingCollection
 from emberps.torch._optimizer import Optimizer
 from emberps.torch._predictor import Predictor
 from emberps.torch._saving import load, save
+from emberps.torch._to_plain import to_plain
 from emberps.torch._weights import broadcast_parameters, load_parameters, warm_start
 
 __all__ = [
@@ -27,5 +28,6 @@ __all__ = [
     "load",
     "load_parameters",
     "save",
+    "to_plain",
     "warm_start",
 ]

@@ -23,6 +23,7 @@ from emberps._types import Floats, Ids
 from emberps.torch._gradients import PendingGradients
 from emberps.torch._prefetch import Prefetched
 from emberps.torch._replica import Replica
+from emberps.torch._tensors import refuse_meta
 from emberps.torch._usage import Usage
 from emberps.torch._warnings import warn
 from emberps.torch._weight import RemoteWeight, warn_of_unchanged_rows
@@ -72,6 +73,8 @@ class TableModule(nn.Module):
         self._first_lr = optimizer.lr if optimizer else None
         # Whether eval() reads the initializer's value for an id that is not stored.
         self._initial_values = False
+        # The attributes that convert took over from PyTorch's module, and that to_plain gives back.
+        self._plain_attributes: list[str] = []
         self._warned_of_range = False
         self._usage = Usage(self.table.name)
         self.__dict__.update(self._own_state())
@@ -283,7 +286,9 @@ def table_modules(model: nn.Module) -> dict[str, TableModule]:
 
 def dense_parameters(model: nn.Module) -> dict[str, Tensor]:
     stand_ins = {id(module._gradients.parameter) for module in table_modules(model).values()}
-    return {name: each for name, each in model.named_parameters() if id(each) not in stand_ins and each.numel() > 0}
+    dense = {name: each for name, each in model.named_parameters() if id(each) not in stand_ins and each.numel() > 0}
+    refuse_meta(dense)
+    return dense
 
 
 def _checkpoint_names_parameters() -> bool:
