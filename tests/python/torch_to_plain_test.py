@@ -63,7 +63,9 @@ def test_the_result_is_the_model_that_pytorch_would_have_trained(servers, mode):
     assert model.items is model.history
     assert_close(model.state_dict(), plain.state_dict(), rtol=1e-5, atol=1e-6)
     assert b"emberps" not in pickle.dumps(model)
-    assert_close(torch.jit.script(model)(IDS), model(IDS))
+    # The newest PyTorch has no TorchScript.
+    captured = torch.jit.script(model) if hasattr(torch.jit, "script") else torch.export.export(model, (IDS,)).module()
+    assert_close(captured(IDS), model(IDS))
 
 
 def test_a_snapshot_leaves_the_original_and_the_random_state_alone(ps):

@@ -34,7 +34,7 @@ pytestmark = pytest.mark.filterwarnings("error:Ember")
 ROWS = 30
 SGD = emberps.SGD(lr=0.1)
 # One table serves two features, and one feature reads two tables.
-FEATURES = {"items": ["seen", "bought"], "brands": ["seen"], "users": ["user"]}
+FEATURES = {"goods": ["seen", "bought"], "brands": ["seen"], "users": ["user"]}
 
 
 def configs(kind, **options):
@@ -112,12 +112,12 @@ def test_position_weights_are_trained_through_the_bags(ps):
 def test_a_declared_collection_starts_from_its_configs_and_takes_a_warm_start(ps, kind, config):
     def make(device):
         tables = configs(config)
-        tables[0] = config(ROWS, 4, "items", DataType.FP32, FEATURES["items"], 0.5, -0.5)
+        tables[0] = config(ROWS, 4, "goods", DataType.FP32, FEATURES["goods"], 0.5, -0.5)
         return kind(tables, device=torch.device(device))
 
     ours, plain, features = convert(make("meta"), ps), make("cpu"), jagged()
     scales = {info.name.split(".")[-1]: info.initializer.scale for info in ps.tables()}
-    assert scales == pytest.approx({"items": 0.5, "brands": ROWS**-0.5, "users": ROWS**-0.5})
+    assert scales == pytest.approx({"goods": 0.5, "brands": ROWS**-0.5, "users": ROWS**-0.5})
     assert_close(tensors(ours.train()(features)), tensors(ours.eval()(features)))
     assert emberps.torch.warm_start(ours, plain.state_dict()) == []
     assert_close(tensors(ours(features)), tensors(plain(features)))

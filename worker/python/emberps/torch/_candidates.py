@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
@@ -108,11 +109,11 @@ def _obstacle(module: Plain, owners: int, awaited: bool) -> str | None:
 
 
 def _awaited_by_ddp(model: nn.Module) -> set[int]:
+    wrappers: list[Any] = [each for each in model.modules() if isinstance(each, nn.parallel.DistributedDataParallel)]
     return {
         id(parameter)
-        for wrapper in model.modules()
-        if isinstance(wrapper, nn.parallel.DistributedDataParallel)
-        and not (wrapper.find_unused_parameters or wrapper.static_graph)
+        for wrapper in wrappers
+        if not (wrapper.find_unused_parameters or wrapper.static_graph)
         for name, parameter in wrapper.module.named_parameters()
         if parameter.requires_grad and name not in wrapper.parameters_to_ignore
     }

@@ -44,7 +44,7 @@ def warn_of_leftovers(model: nn.Module, leaving: Mapping[str, nn.Module], remedy
     holders = [
         f"{path}.{name}".lstrip(".")
         for path, module in model.named_modules()
-        if id(module) not in old
+        if id(module) not in old and not isinstance(module, nn.parallel.DistributedDataParallel)
         for name, value in vars(module).items()
         if name not in _BOOKKEEPING and _refers_to(value, old, _SEARCH_DEPTH)
     ]

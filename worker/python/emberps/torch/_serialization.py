@@ -48,7 +48,7 @@ def loads(data: bytes) -> Any:
 
 
 def _allowed() -> dict[tuple[str, str], object]:
-    declared = getattr(torch.serialization, "get_safe_globals", list)()
+    declared: list[Any] = getattr(torch.serialization, "get_safe_globals", list)()
     return {(each.__module__, each.__qualname__): each for each in (*_PLAIN_TYPES, *declared) if callable(each)}
 
 
@@ -90,7 +90,7 @@ class _Reader(pickle.Unpickler):
             case "tensor", dtype, shape, data:
                 return torch.frombuffer(bytearray(data), dtype=dtype).reshape(shape)
             case "sparse", indices, values, shape:
-                checks = {} if torch.__version__.startswith("1.") else {"check_invariants": True}
+                checks: dict[str, Any] = {} if torch.__version__.startswith("1.") else {"check_invariants": True}
                 return torch.sparse_coo_tensor(indices, values, shape, **checks).coalesce()
             case "array", str(dtype), shape, data:
                 array = np.frombuffer(bytearray(data), dtype)
