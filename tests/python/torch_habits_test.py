@@ -246,3 +246,25 @@ def test_other_types_train(ps, dtype):
     train(model.to(dtype), emberps.torch.Optimizer(ps, model), [IDS])
     train(plain.to(dtype), torch.optim.SGD(plain.parameters(), lr=LR), [IDS])
     assert_close(model(IDS), plain(IDS))
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.Adagrad])
+def test_an_optimizer_loads_a_state_that_release_0_1_saved(ps, kind):
+    model, _ = twins(ps, lambda m, ids: m.head(m.a(ids)))
+    rows = emberps.torch.Optimizer(ps, model)
+
+    def step(optimizer):
+        optimizer.zero_grad()
+        model(IDS).square().sum().backward()
+        rows.step()
+        optimizer.step()
+
+    # These were all that parameters() listed.
+    earlier, later = kind(model.head.parameters(), lr=0.3), kind(model.parameters())
+    step(earlier)
+    later.load_state_dict(earlier.state_dict())
+    assert later.param_groups[0]["lr"] == 0.3
+    assert_close([later.state[each] for each in model.head.parameters()], list(earlier.state.values()))
+    step(later)
+    with pytest.raises(ValueError, match="size"):
+        later.load_state_dict(kind([model.head.bias]).state_dict())

@@ -11,6 +11,7 @@ from emberps.torch._checkpoints import Checkpoints
 from emberps.torch._convert import convert
 from emberps.torch._modules import Embedding, EmbeddingBag, EmbeddingCollection
 from emberps.torch._optimizer import Optimizer
+from emberps.torch._optimizer_states import accept_states_without_weights
 from emberps.torch._predictor import Predictor
 from emberps.torch._saving import load, save
 from emberps.torch._to_plain import to_plain
@@ -31,3 +32,5 @@ __all__ = [
     "to_plain",
     "warm_start",
 ]
+
+accept_states_without_weights()

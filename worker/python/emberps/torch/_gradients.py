@@ -11,6 +11,13 @@ from torch import Tensor, nn
 from emberps._types import Floats, Ids
 from emberps.torch._distinct import DistinctIds
 
+# Code that initializes matrices takes this shape for one, and PyTorch 1.13 can broadcast it.
+_EMPTY_SHAPE = (1, 0)
+
+
+def is_empty_weight(parameter: Tensor) -> bool:
+    return parameter.shape == _EMPTY_SHAPE
+
 
 class _StandIn(nn.Parameter):
     """Holds the rows' gradients. Whoever freezes it freezes the embedding."""
@@ -53,8 +60,7 @@ class PendingGradients:
     """
 
     def __init__(self) -> None:
-        # Code that initializes matrices takes this shape for one, and PyTorch 1.13 can broadcast it.
-        self.empty = nn.Parameter(torch.empty(1, 0, device="cpu"))
+        self.empty = nn.Parameter(torch.empty(_EMPTY_SHAPE, device="cpu"))
         self.parameter = _StandIn(torch.empty(0, device="cpu"))
         self.parameter.empty = self.empty
         self._ids: Ids | None = None

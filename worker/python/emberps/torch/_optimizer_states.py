@@ -1,0 +1,39 @@
+"""Lets an optimizer of PyTorch's load a state dict that was saved with release 0.1.0 of Ember.
+
+There `parameters()` listed nothing for an embedding, so such a state dict has no entry for the empty weights.
+"""
+
+import functools
+import itertools
+from typing import Any
+
+import torch
+
+from emberps.torch._gradients import is_empty_weight
+
+
+def accept_states_without_weights() -> None:
+    """It wraps PyTorch's method, which has no global hook. Only a load that would have failed is affected."""
+    load = torch.optim.Optimizer.load_state_dict
+
+    @functools.wraps(load)
+    def load_state_dict(self: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:
+        load(self, _with_weights(self, state_dict))
+
+    torch.optim.Optimizer.load_state_dict = load_state_dict  # type: ignore[method-assign]
+
+
+def _with_weights(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> dict[str, Any]:
+    groups, states = list(state_dict.get("param_groups", ())), {}
+    unused_keys = itertools.count(-1, -1)
+    for index, (group, saved) in enumerate(zip(optimizer.param_groups, groups, strict=False)):
+        weights = {place: next(unused_keys) for place, each in enumerate(group["params"]) if is_empty_weight(each)}
+        if not weights or len(saved["params"]) + len(weights) != len(group["params"]):
+            continue
+        keys = list(saved["params"])
+        for place, key in weights.items():
+            keys.insert(place, key)
+            # Adagrad makes each parameter's state in its constructor, and never again.
+            states[key] = optimizer.state.get(group["params"][place], {})
+        groups[index] = {name: value for name, value in saved.items() if name != "param_names"} | {"params": keys}
+    return {**state_dict, "state": state_dict["state"] | states, "param_groups": groups} if states else state_dict
