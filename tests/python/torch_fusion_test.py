@@ -45,6 +45,13 @@ def test_a_repeated_lookup_is_read_once_per_call(ps, training):
     assert count() == 2
 
 
+def test_a_repeated_lookup_counts_each_time(ps):
+    model, plain = twins(ps, lambda m, ids: m.a(ids) * m.a(ids) * 2 * m.a(ids), keep_counts=True)
+    assert_same_training(ps, model, plain, [IDS])
+    shows = {id: count for batch in model.a.table.batches() for id, count in zip(batch.ids, batch.shows, strict=True)}
+    assert [shows[id] for id in range(8)] == (3 * IDS.flatten().bincount()).tolist()
+
+
 def test_describing_a_lookup_does_not_fetch_it(ps):
     def describe(m, ids):
         outputs = [m.a(ids), m.bag(ids.flatten(), torch.tensor([0, 5])), m.b(ids).flatten(1)]
@@ -117,6 +124,15 @@ def resolves_in_inference_mode(m, ids):
     return rows * scale
 
 
+def repeats_a_lookup_in_each_mode(m, ids):
+    with torch.inference_mode():
+        scale = m.a(ids).abs().max().item()
+    first = m.a(ids) * scale
+    with torch.no_grad():
+        second = m.a(ids) * 2
+    return first * second * m.a(ids)
+
+
 def hooks_the_output(m, ids):
     rows = m.a(ids)
     rows.register_hook(lambda gradient: 3 * gradient)
@@ -148,6 +164,7 @@ USES = {
     "function": lambda m, ids: Reverse.apply(m.a(ids).flatten(1)) * m.b(ids).flatten(1),
     "function that ignores it": lambda m, ids: PassThrough.apply(m.a(ids), m.b(ids) * 2),
     "torchscript": lambda m, ids: scripted(m.a(ids)),
+    "torchscript of a reshape": lambda m, ids: scripted(m.bag(ids).unsqueeze(1)),
     "reentrant checkpoint": lambda m, ids: checkpoint(torch.sin, m.a(ids), use_reentrant=True),
     "checkpoint of its use": lambda m, ids: checkpoint(torch.sin, m.bag(ids), use_reentrant=False),
     "checkpoint of the lookup": lambda m, ids: checkpoint(m.bag, ids, use_reentrant=False).sin(),
@@ -165,6 +182,7 @@ USES = {
             writes_through_a_view,
             switches_off_gradients,
             resolves_in_inference_mode,
+            repeats_a_lookup_in_each_mode,
             hooks_the_output,
             penalizes_a_gradient,
             uses_another_thread,

@@ -78,20 +78,23 @@ inline Pooling ToPooling(py::handle value) {
   Refuse("pooling is 'sum', 'mean' or None, and", value);
 }
 
-// A list of emberps._native_slot.NativeSlot, which must outlive this.
+// A list of emberps._native_slot.NativeSlot, or of its first three fields, which must outlive this.
 class Lookups {
  public:
   explicit Lookups(const py::list& slots) {
-    for (const py::handle slot : slots) {
-      const auto padding = slot.attr("padding_id").cast<std::optional<int64_t>>();
-      lookups_.push_back({.table = slot.attr("table").cast<const SparseTable&>(),
-                          .ids = IdsOf(integers_.emplace_back(slot.attr("ids"))),
-                          .rows = rows_.emplace_back(slot.attr("rows")).span(),
-                          .padding_id = padding,
-                          .found = found_.emplace_back(slot.attr("found")).span(),
-                          .pooling = ToPooling(slot.attr("pooling")),
-                          .offsets = integers_.emplace_back(slot.attr("offsets")).span(),
-                          .weights = weights_.emplace_back(slot.attr("weights")).span()});
+    integers_.reserve(slots.size());
+    rows_.reserve(slots.size());
+    lookups_.reserve(slots.size());
+    for (const py::handle item : slots) {
+      const auto slot = item.cast<py::tuple>();
+      SparseLookup& lookup = lookups_.emplace_back(SparseLookup{
+          slot[0].cast<const SparseTable&>(), IdsOf(integers_.emplace_back(slot[1])), rows_.emplace_back(slot[2]).span()});
+      if (slot.size() == 3) continue;
+      lookup.found = found_.emplace_back(slot[3]).span();
+      lookup.padding_id = slot[4].cast<std::optional<int64_t>>();
+      lookup.pooling = ToPooling(slot[5]);
+      lookup.offsets = integers_.emplace_back(slot[6]).span();
+      lookup.weights = weights_.emplace_back(slot[7]).span();
     }
   }
 

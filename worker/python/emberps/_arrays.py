@@ -10,6 +10,8 @@ from emberps import _native
 from emberps._errors import InvalidArgumentError
 from emberps._types import Floats, Ids, Path
 
+_INT64 = np.dtype(np.int64)
+
 
 def hash_strings(strings: ArrayLike) -> Ids:
     """The ids of an array of `str` or `bytes`, in its shape: XXH3 (64 bits, seed 0) of each, `str` as UTF-8.
@@ -24,6 +26,8 @@ def hash_strings(strings: ArrayLike) -> Ids:
 
 def as_ids(ids: ArrayLike) -> Ids:
     """Integers keep their 64 bits, and strings are hashed."""
+    if type(ids) is np.ndarray and ids.dtype is _INT64 and ids.flags.carray:
+        return ids
     array = _as_array(ids, "ids")
     if array.dtype.kind in "iu":
         if array.dtype == np.uint64:

@@ -31,7 +31,7 @@ from emberps._specs import (
     TableOptions,
     any_option,
 )
-from emberps._tables import DenseTable, SparseTable, pull_rows
+from emberps._tables import DenseTable, SparseTable, prepare_read, pull_rows
 from emberps._trainer import Trainer
 from emberps._types import Floats, Mask, Path
 
@@ -223,11 +223,13 @@ class Client:
         An id that is not stored gives zeros, or with `initial_values` what a pull would. With `return_found`, each
         result comes with a mask in the shape of its ids. `timeout` is seconds.
         """
-        slots = [as_slot(each)._prepare(with_found=return_found) for each in reads]
-        self._worker.lookup(slots, timeout, bool(initial_values))
         if return_found:
+            slots = [as_slot(each)._prepare(with_found=True) for each in reads]
+            self._worker.lookup(slots, timeout, bool(initial_values))
             return [(slot.rows, slot.found) for slot in slots]
-        return [slot.rows for slot in slots]
+        parts = [each._prepare(with_found=False) if isinstance(each, Slot) else prepare_read(each) for each in reads]
+        self._worker.lookup(parts, timeout, bool(initial_values))
+        return [part[2] for part in parts]
 
     def step(self) -> None:
         """Hands over what has been pushed since the last step, even nothing. What it waits for depends on the mode."""

@@ -30,7 +30,7 @@ class Slot:
 
     def _prepare(self, *, with_found: bool) -> NativeSlot:
         return prepare_slot(
-            self.table._table,
+            as_sparse(self.table)._table,
             self.table.dim,
             self.ids,
             pooling=self.pooling,
@@ -42,7 +42,4 @@ class Slot:
 
 
 def as_slot(read: object) -> Slot:
-    if not isinstance(read, Slot):
-        return Slot(*as_read(read))
-    as_sparse(read.table)
-    return read
+    return read if isinstance(read, Slot) else Slot(*as_read(read))

@@ -17,6 +17,8 @@ from emberps._scan import RowBatch, batches_of
 from emberps._specs import FileFormat, OptimizerSpec, Pooling, Progress, Seconds
 from emberps._types import Counts, Floats, Ids, Mask, Path
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 class Table:
     """What sparse and dense tables share."""
@@ -177,10 +179,6 @@ class SparseTable(Table):
     def __repr__(self) -> str:
         return f"SparseTable({self.name!r}, dim={self.dim})"
 
-    def _prepare_pull(self, ids: ArrayLike) -> tuple[_native.SparseTable, Ids, Floats]:
-        array = as_ids(ids)
-        return self._table, array, np.empty((*array.shape, self.dim), np.float32)
-
     def _push(self, trainer: _native.Trainer, ids: ArrayLike, gradients: ArrayLike, **counts: ArrayLike | None) -> None:
         trainer.push(self._table, *self._prepare_write(ids, gradients, "gradients", **counts))
 
@@ -258,9 +256,16 @@ class DenseTable(Table):
 
 def pull_rows(trainer: _native.Trainer, reads: Iterable[tuple[SparseTable, ArrayLike]]) -> list[Floats]:
     """Pulls from several tables in one round trip."""
-    parts = [table._prepare_pull(ids) for table, ids in map(as_read, reads)]
+    parts = [prepare_read(each) for each in reads]
     trainer.pull(parts)
     return [rows for _, _, rows in parts]
+
+
+def prepare_read(read: object) -> tuple[_native.SparseTable, Ids, Floats]:
+    """A pair of a table and its ids as the native module takes it, with room for the rows."""
+    table, ids = as_read(read)
+    array = as_ids(ids)
+    return table._table, array, np.empty((*array.shape, table.dim), _FLOAT32)
 
 
 def as_sparse(table: object) -> SparseTable:
@@ -271,6 +276,6 @@ def as_sparse(table: object) -> SparseTable:
 
 def as_read(read: object) -> tuple[SparseTable, ArrayLike]:
     """One of the pairs that `ps.pull` and `ps.lookup` take."""
-    if not isinstance(read, tuple | list) or len(read) != 2:
+    if not isinstance(read, (tuple, list)) or len(read) != 2:
         raise InvalidArgumentError(f"each read must be a pair of a sparse table and its ids, not {type(read).__name__}")
     return as_sparse(read[0]), read[1]

@@ -16,7 +16,7 @@ from emberps._types import Floats, Ids
 from emberps.torch._tensors import Input, on_host
 
 
-@dataclass
+@dataclass(eq=False)
 class Bags:
     """The arguments of the call. The tensors are copies, since the caller may change its own before the rows come."""
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from emberps._errors import FailedPreconditionError
 from emberps.torch._bags import Bags
 from emberps.torch._distinct import DistinctIds
-from emberps.torch._fetch import ANCHOR, download_ids, key_of, outputs_of
+from emberps.torch._fetch import ANCHOR, download_ids, outputs_of
 from emberps.torch._graph_fusion import fuse_last_lookup
 from emberps.torch._request import Request
 from emberps.torch._table_module import TableModule, module_numbered
@@ -42,8 +42,9 @@ def _pool(rows: Tensor, ids: Tensor, padding: int | None, bags: Bags) -> Tensor:
     return bags.pool((indices + 1) * (ids != padding), torch.cat([rows.new_zeros(1, rows.shape[1]), rows]), 0)
 
 
-def _requests(numbers: list[Tensor], ids: list[Tensor]) -> list[Request]:
-    return [Request(module_numbered(number), each) for number, each in zip(numbers, ids, strict=True)]
+def _request(module: TableModule, ids: Tensor, training: bool) -> Request:
+    # The operator has its own backward pass, so the request gets no gradient.
+    return Request(module, ids, None, None, None, training, gets_gradient=False)
 
 
 def _lookup(
@@ -55,11 +56,8 @@ def _lookup(
     anchor: Tensor | None,
 ) -> list[Tensor]:
     """One row per id, for each of the numbered modules."""
-    requests = _requests(numbers, ids)
-    for request in requests:
-        # The operator has its own backward pass, so the request gets no gradient.
-        request.training, _ = request.module._begin_lookup(grad_enabled)
-    return outputs_of(requests, {})
+    pairs = zip(map(module_numbered, numbers), ids, strict=True)
+    return outputs_of([_request(module, its, module._begin_lookup(grad_enabled)[0]) for module, its in pairs], {})
 
 
 def _lookup_shapes(
@@ -72,11 +70,11 @@ def _add_gradients(numbers: list[Tensor], ids: list[Tensor], gradients: list[Ten
     """Returns the anchor's gradient, without which the compiler would remove this operator."""
     # A compiled backward pass runs whole, even if torch.autograd.grad has asked only for other gradients.
     if torch._C._will_engine_execute_node(_ANCHOR_NODE):
-        requests = _requests(numbers, ids)
+        requests = [_request(module_numbered(number), its, True) for number, its in zip(numbers, ids, strict=True)]
         download_ids(requests)
         numbered: dict[Hashable, DistinctIds] = {}
         for request, gradient in zip(requests, gradients, strict=True):
-            key = key_of(request)
+            key = request.key
             distinct = numbered.get(key) or numbered.setdefault(key, DistinctIds(request.ids, request.padding))
             request.module._receive_gradients(distinct.ids, distinct.sum(gradient), request.counts(distinct))
     return torch.zeros_like(ANCHOR)

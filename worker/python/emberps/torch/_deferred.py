@@ -42,8 +42,8 @@ class Source(Protocol):
     def settle(self) -> None:
         """Gives each of its promises a tensor or an error."""
 
-    def derive(self, base: Promise, operation: Callable[[Tensor], Tensor]) -> Promise | None:
-        """A promise of `operation(base.tensor)`, if that can wait."""
+    def derive(self, promise: Promise, reshape: Reshape) -> bool:
+        """Takes on the promise of the reshape's result, if that can wait."""
 
 
 class Promise:
@@ -72,6 +72,10 @@ class Promise:
             self.result().backward(gradient, retain_graph=True)
 
 
+# A promise, and the function with its further arguments that is to be applied to its tensor.
+Reshape = tuple[Promise, Callable[..., Tensor], tuple[Any, ...], dict[str, Any]]
+
+
 class DeferredTensor(Tensor):
     """Has no memory of its own. Each operation on it runs on the promised tensor instead, and gives ordinary tensors.
 
@@ -79,6 +83,7 @@ class DeferredTensor(Tensor):
     `__torch_dispatch__`, and record this tensor as a leaf, which passes their gradient on.
     """
 
+    __slots__ = ("_promise",)
     _promise: Promise
 
     @staticmethod
@@ -93,7 +98,8 @@ class DeferredTensor(Tensor):
         tensor._promise = promise
         if promise.requires_grad:
             with torch._C.DisableTorchFunction():
-                tensor.register_hook(promise.pass_gradient_on)
+                # This is register_hook without its costly handle.
+                tensor._backward_hooks = {0: promise.pass_gradient_on}
         return tensor
 
     @classmethod
@@ -116,7 +122,10 @@ class DeferredTensor(Tensor):
     def __torch_dispatch__(
         cls, function: Any, _: object, arguments: Any = (), keywords: dict[str, Any] | None = None
     ) -> Any:
-        return function(*resolve(arguments), **resolve(keywords or {}))
+        # PyTorch has switched autograd off by now, but the promised tensors need their graph.
+        with torch.overrides.enable_reentrant_dispatch():
+            arguments, keywords = resolve(arguments), resolve(keywords or {})
+        return function(*arguments, **keywords)
 
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return repr(self._tensor)
@@ -146,10 +155,9 @@ class DeferredTensor(Tensor):
                 shape, dtype = _outcome.__wrapped__(function, base.shape, base.dtype, *arguments, **keywords)
             except (TypeError, RuntimeError, IndexError):
                 return None
-        later = base.source and base.source.derive(base, lambda tensor: function(tensor, *arguments, **keywords))
-        if later:
-            later.shape, later.dtype = shape, dtype
-        return later
+        source = base.source
+        later = Promise(source, shape, dtype, base.device, base.requires_grad)
+        return later if source and source.derive(later, (base, function, arguments, keywords)) else None
 
 
 def resolve(value: Any) -> Any:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,10 +14,11 @@ from torch import Tensor
 
 from emberps._client import Client
 from emberps._lookup import Slot
-from emberps._types import Floats
+from emberps._tables import SparseTable
+from emberps._types import Floats, Ids
 from emberps.torch._distinct import DistinctIds
 from emberps.torch._request import Request
-from emberps.torch._tensors import download, upload
+from emberps.torch._tensors import CPU, download, upload
 
 # The input of every lookup in the autograd graph, through which it needs a gradient. It never gets one itself.
 ANCHOR = torch.zeros((), device="cpu", requires_grad=True)
@@ -25,70 +27,70 @@ ANCHOR = torch.zeros((), device="cpu", requires_grad=True)
 class Rows:
     """What is read for one request, and for any other that equals it.
 
-    With `distinct`, there is a row per distinct id, and a last one of zeros if the module pads. Without, the servers'
-    answer is the output itself.
+    With `distinct`, a row is read per distinct id. Without, the servers' answer has the shape of the output.
     """
 
-    __slots__ = ("distinct", "request", "slot", "tensor", "values")
+    __slots__ = ("attached", "distinct", "read", "request", "tensor", "values")
 
     def __init__(self, request: Request, *, distinct: bool = False) -> None:
-        module = request.module
-        module._check_range(request.ids)
+        module, ids = request.module, request.ids
+        module._check_range(ids)
         self.request = request
         self.distinct: DistinctIds | None = None
         self.values: Floats | None = None
+        # The output, or the rows that the bags pool, with a last one of zeros if the module pads. It is never changed.
         self.tensor: Tensor
+        # The same in the autograd graph, once a request has needed that.
+        self.attached: Tensor | None = None
         if module._prefetched and not distinct:
-            self.distinct = DistinctIds(request.ids, request.padding)
+            self.distinct = DistinctIds(ids, request.padding)
             self.values = module._prefetched.take(self.distinct.ids, request.training)
-        slot = None if distinct or request.training or self.values is not None else _finished_slot(request)
-        if slot is None:
-            self.distinct = self.distinct or DistinctIds(request.ids, request.padding)
-            slot = Slot(module.table, self.distinct.ids)
+        read = None if distinct or self.values is not None else _finished_read(request)
+        if read is None:
+            self.distinct = self.distinct or DistinctIds(ids, request.padding)
+            read = module.table, self.distinct.ids
         else:
             self.distinct = None
-        self.slot = slot
+        self.read: Any = read
+
+    def output(self, request: Request) -> Tensor | None:
+        """A tensor of the request's own, or None if it needs a gradient and the rows are not attached."""
+        tensor = self.attached if request.gets_gradient else self.tensor
+        if tensor is None:
+            return None
+        if request.bags is None or self.distinct is None:
+            return tensor.clone()
+        assert self.distinct.device_indices is not None
+        padding = None if request.padding is None else len(self.distinct.ids)
+        # Activation checkpointing matches the tensors that two runs save, and may run this on either side of its border.
+        with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):
+            return request.bags.pool(self.distinct.device_indices, tensor, padding)
 
 
 Fetched = dict[Hashable, Rows]
-
-
-def key_of(request: Request) -> Hashable:
-    """Requests with equal keys read the same rows. Outside training, the servers may pool each one's bags."""
-    if request.bags and not request.training:
-        return request
-    ids = request.ids
-    return request.module, request.training, request.padding, request.device, request.dtype, ids.shape, ids.tobytes()
 
 
 def outputs_of(requests: Sequence[Request], fetched: Fetched) -> list[Tensor]:
     """Reads the rows that are not among those `fetched` already, and adds them there."""
     download_ids(requests)
     new: Fetched = {}
-    rows = []
-    for request in requests:
-        key = key_of(request)
-        rows.append(fetched.get(key) or new.get(key) or new.setdefault(key, Rows(request)))
-    missing = [each for each in new.values() if each.values is None]
-    for each, values in zip(missing, _read(missing), strict=True):
-        each.values = values
-    _upload(new.values())
-    fetched.update(new)
-
-    pairs = list(zip(requests, rows, strict=True))
-    trained = [pair for pair in pairs if pair[0].gets_gradient]
-    attached = iter(_Attach.apply(ANCHOR, trained) if trained else ())
-    return [_pool(*pair, next(attached) if pair[0].gets_gradient else gather(*pair)) for pair in pairs]
-
-
-def gather(request: Request, rows: Rows) -> Tensor:
-    """A tensor of the request's own: its output, or the rows that its bags will pool."""
-    if rows.distinct is None:
-        return rows.tensor.clone()
-    if request.bags:
-        return rows.tensor.detach()
-    assert rows.distinct.device_indices is not None
-    return torch.embedding(rows.tensor, rows.distinct.device_indices)
+    chosen = [fetched.get(key := each.key) or new.get(key) or new.setdefault(key, Rows(each)) for each in requests]
+    if new:
+        _read([each for each in new.values() if each.values is None])
+        _upload(new.values())
+        fetched.update(new)
+    unattached: dict[Rows, None] = {}
+    for index, request in enumerate(requests):
+        if request.gets_gradient and chosen[index].attached is None:
+            # Equal requests share a place in the graph, where autograd sums their gradients. Counts are each one's own.
+            if request.module.table._uses_counts:
+                chosen[index] = copy.copy(chosen[index])
+                chosen[index].request = request
+            unattached[chosen[index]] = None
+    if unattached:
+        for rows, tensor in zip(unattached, _Attach.apply(ANCHOR, unattached), strict=True):
+            rows.attached = tensor
+    return cast("list[Tensor]", list(map(Rows.output, chosen, requests)))
 
 
 def start_prefetch(requests: Sequence[Request], fresh: bool) -> None:
@@ -114,22 +116,23 @@ def download_ids(requests: Iterable[Request]) -> None:
             by_device[request.device][request] = request.device_ids
     for group in by_device.values():
         for request, ids in zip(group, download(list(group.values())), strict=True):
-            request.ids, request.device_ids = ids, None
+            request.take_ids(ids)
 
 
 class _Attach(torch.autograd.Function):
-    """Gathers for many requests as one node of the autograd graph, whose backward pass gives the modules their rows."""
+    """Puts many rows into the autograd graph as one node, whose backward pass gives the modules their gradients."""
 
     @staticmethod
     def forward(context: Any, *inputs: Any) -> tuple[Tensor, ...]:
-        pairs: list[tuple[Request, Rows]] = inputs[1]
+        group: Iterable[Rows] = inputs[1]
         context.set_materialize_grads(False)
-        context.parts = [
-            (request.module, bool(request.bags), rows.distinct, request.counts(rows.distinct))
-            for request, rows in pairs
-            if rows.distinct
-        ]
-        return tuple(gather(*pair) for pair in pairs)
+        context.parts = []
+        for rows in group:
+            request = rows.request
+            distinct = rows.distinct or DistinctIds(request.ids, request.padding)
+            context.parts.append((request.module, bool(request.bags), distinct, request.counts(distinct)))
+        # A tensor that was made in inference mode cannot join a graph.
+        return tuple(rows.tensor.clone() if rows.tensor.is_inference() else rows.tensor.detach() for rows in group)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor | None) -> tuple[None, None]:
@@ -144,12 +147,17 @@ class _Attach(torch.autograd.Function):
         return None, None
 
 
-def _finished_slot(request: Request) -> Slot | None:
-    """The lookup whose answer is the request's output, if that is the cheaper way."""
+def _finished_read(request: Request) -> Slot | tuple[SparseTable, Ids] | None:
+    """The read whose answer is the request's output, if there is one and it is the cheaper way."""
     table = request.module.table
     if request.bags:
-        return request.bags.pooled_slot(table, request.ids, request.padding) if request.dtype == torch.float32 else None
-    return Slot(table, request.ids, padding_id=request.padding) if request.device.type == "cpu" else None
+        poolable = not request.training and request.dtype is torch.float32
+        return request.bags.pooled_slot(table, request.ids, request.padding) if poolable else None
+    if request.device is not CPU:
+        return None
+    if request.padding is None:
+        return table, request.ids
+    return None if request.training else Slot(table, request.ids, padding_id=request.padding)
 
 
 def _read(missing: Sequence[Rows]) -> list[Floats]:
@@ -158,26 +166,30 @@ def _read(missing: Sequence[Rows]) -> list[Floats]:
     for rows in missing:
         module, training = rows.request.module, rows.request.training
         groups[module._ps, training, training or module._initial_values].append(rows)
-    values: dict[Rows, Floats] = {}
     for (ps, training, initial_values), group in groups.items():
-        if training:
-            answers = ps.pull([(rows.slot.table, rows.slot.ids) for rows in group])
-        else:
-            answers = ps.lookup([rows.slot for rows in group], initial_values=initial_values)
-        values.update(zip(group, answers, strict=True))
-    return [values[rows] for rows in missing]
+        reads = [rows.read for rows in group]
+        answers = ps.pull(reads) if training else ps.lookup(reads, initial_values=initial_values)
+        for rows, values in zip(group, answers, strict=True):
+            rows.values = values
+    return cast("list[Floats]", [rows.values for rows in missing])
 
 
 def _upload(new: Iterable[Rows]) -> None:
     by_device: defaultdict[torch.device, list[Rows]] = defaultdict(list)
     for rows in new:
-        by_device[rows.request.device].append(rows)
+        if rows.distinct is None and rows.request.device is CPU and rows.request.dtype is torch.float32:
+            rows.tensor = torch.from_numpy(rows.values)
+        else:
+            by_device[rows.request.device].append(rows)
     for device, group in by_device.items():
-        for rows, tensor in zip(group, upload([_padded(rows) for rows in group], device), strict=True):
-            rows.tensor = tensor if tensor.dtype == rows.request.dtype else tensor.to(rows.request.dtype)
-        numbered = [rows.distinct for rows in group if rows.distinct]
-        for distinct, tensor in zip(numbered, upload([each.indices for each in numbered], device), strict=True):
-            distinct.device_indices = tensor
+        tensors = upload([_padded(rows) for rows in group], device)
+        indices = iter(upload([rows.distinct.indices for rows in group if rows.distinct], device))
+        for rows, tensor in zip(group, tensors, strict=True):
+            rows.tensor = tensor.to(rows.request.dtype)
+            if rows.distinct:
+                rows.distinct.device_indices = next(indices)
+                if rows.request.bags is None:
+                    rows.tensor = torch.embedding(rows.tensor, rows.distinct.device_indices)
 
 
 def _padded(rows: Rows) -> Floats:
@@ -185,17 +197,3 @@ def _padded(rows: Rows) -> Floats:
     if rows.distinct is None or rows.request.padding is None:
         return rows.values
     return np.concatenate([rows.values, np.zeros((1, rows.values.shape[1]), np.float32)])
-
-
-def _pool(request: Request, rows: Rows, gathered: Tensor) -> Tensor:
-    if request.bags is None or rows.distinct is None:
-        return gathered
-    assert rows.distinct.device_indices is not None
-    padding = None if request.padding is None else len(rows.distinct.ids)
-    # Activation checkpointing matches the tensors that two runs save, and may run this on either side of its border.
-    with torch.autograd.graph.saved_tensors_hooks(_same, _same):
-        return request.bags.pool(rows.distinct.device_indices, gathered, padding)
-
-
-def _same(tensor: Tensor) -> Tensor:
-    return tensor.detach()

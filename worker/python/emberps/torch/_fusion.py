@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from emberps import _native
-from emberps.torch._deferred import DeferredTensor, Promise, resolve
-from emberps.torch._fetch import Fetched, gather, key_of, outputs_of
+from emberps.torch._deferred import DeferredTensor, Promise, Reshape, resolve
+from emberps.torch._fetch import Fetched, outputs_of
 from emberps.torch._request import Request
 from emberps.torch._table_module import TableModule
 from emberps.torch._tensors import is_compiling
@@ -33,18 +33,16 @@ class FusedLookups:
         # The model may hand a deferred tensor to another thread, which then settles.
         self._lock = threading.RLock()
         self._requests: dict[Promise, Request] = {}
-        self._derived: list[tuple[Promise, Promise, Callable[[Tensor], Tensor]]] = []
+        self._derived: dict[Promise, Reshape] = {}
         self._mode = _autograd_mode()
         self._fetched: Fetched = {}
 
     def defer(self, request: Request) -> Tensor:
-        shape = request.output_shape()
-        weights = request.bags.weights if request.bags else None
-        if shape is None or (weights is not None and weights.requires_grad):
+        if self._fetched and (rows := self._fetched.get(request.key)) and (output := rows.output(request)) is not None:
+            return output
+        shape, bags = request.output_shape(), request.bags
+        if shape is None or (bags and bags.weights is not None and bags.weights.requires_grad):
             return self.outputs_of([request])[0]
-        at_hand = self._fetched and not (request.gets_gradient or request.bags) and request.device_ids is None
-        if at_hand and (rows := self._fetched.get(key_of(request))):
-            return gather(request, rows)
         promise = Promise(self, shape, request.dtype, request.device, request.gets_gradient)
         with self._lock:
             if (mode := _autograd_mode()) != self._mode:
@@ -61,20 +59,18 @@ class FusedLookups:
             self.settle()
             return self._fetch(requests)
 
-    def derive(self, base: Promise, operation: Callable[[Tensor], Tensor]) -> Promise | None:
+    def derive(self, promise: Promise, reshape: Reshape) -> bool:
         with self._lock:
-            if base.source is None or _autograd_mode() != self._mode:
-                return None
-            promise = Promise(self, base.shape, base.dtype, base.device, base.requires_grad)
-            self._derived.append((promise, base, operation))
-            return promise
+            if waits := reshape[0].source is not None and _autograd_mode() == self._mode:
+                self._derived[promise] = reshape
+            return waits
 
     def settle(self) -> None:
         with self._lock:
             if not self._requests:
                 return
             requests, derived = self._requests, self._derived
-            self._requests, self._derived = {}, []
+            self._requests, self._derived = {}, {}
             try:
                 if _autograd_mode() == self._mode:
                     self._fulfil(requests, derived)
@@ -82,22 +78,20 @@ class FusedLookups:
                     with torch.inference_mode(self._mode[1]), torch.set_grad_enabled(self._mode[0]):
                         self._fulfil(requests, derived)
             except BaseException as error:
-                _end([*requests, *(promise for promise, _, _ in derived)], error)
+                _end([*requests, *derived], error)
                 raise
 
     def abandon(self, error: BaseException) -> None:
         """The call has failed. Whatever still waits gets its error."""
         with self._lock:
-            _end([*self._requests, *(promise for promise, _, _ in self._derived)], error)
-            self._requests, self._derived = {}, []
+            _end([*self._requests, *self._derived], error)
+            self._requests, self._derived = {}, {}
 
-    def _fulfil(
-        self, requests: dict[Promise, Request], derived: list[tuple[Promise, Promise, Callable[[Tensor], Tensor]]]
-    ) -> None:
+    def _fulfil(self, requests: dict[Promise, Request], derived: dict[Promise, Reshape]) -> None:
         for promise, tensor in zip(requests, self._fetch(list(requests.values())), strict=True):
             promise.tensor, promise.source = tensor, None
-        for promise, base, operation in derived:
-            promise.tensor, promise.source = operation(base.result()), None
+        for promise, (base, function, arguments, keywords) in derived.items():
+            promise.tensor, promise.source = function(base.tensor, *arguments, **keywords), None
 
     def _fetch(self, requests: Sequence[Request]) -> list[Tensor]:
         if _calls.current is not self:

@@ -136,20 +136,24 @@ class EmbeddingCollection(nn.ModuleDict):
 def _call(module: TableModule, input: Input, bags: Bags | None, shows: Input | None, clicks: Input | None) -> Tensor:
     if is_compiling():
         return _outputs([(module, input, bags)], shows, clicks)[0]
-    return output_of(Request(module, input, bags, shows, clicks).begin())
+    training, gets_gradient = module._begin_lookup(torch.is_grad_enabled())
+    return output_of(Request(module, input, bags, shows, clicks, training, gets_gradient))
 
 
 def _outputs(calls: list[Call], shows: Input | None, clicks: Input | None) -> list[Tensor]:
     if not is_compiling():
-        return immediate_outputs_of([Request(*call, shows, clicks).begin() for call in calls])
+        return immediate_outputs_of(_requests(calls, shows, clicks, torch.is_grad_enabled()))
     if shows is None and clicks is None and all(isinstance(input, Tensor) for _, input, _ in calls):
         return [traced_output(module, cast(Tensor, input), bags) for module, input, bags in calls]
     return torch.compiler.disable(_outputs)(calls, shows, clicks)  # type: ignore[attr-defined]
 
 
 def _prefetch(calls: list[Call], fresh: bool) -> None:
-    with torch.no_grad():
-        start_prefetch([Request(*call).begin() for call in calls], fresh)
+    start_prefetch(_requests(calls, None, None, grad_enabled=False), fresh)
+
+
+def _requests(calls: list[Call], shows: Input | None, clicks: Input | None, grad_enabled: bool) -> list[Request]:
+    return [Request(*call, shows, clicks, *call[0]._begin_lookup(grad_enabled)) for call in calls]
 
 
 def _copy_of(values: Input | None) -> Tensor | None:

@@ -218,7 +218,7 @@ class TableModule(nn.Module):
         self._drop_gradients()
         if trained:
             # A loop over parameters() may read every gradient until zero_grad.
-            self._gradients.empty.grad = self._gradients.empty.detach().clone()
+            self._gradients.empty.grad = torch.empty_like(self._gradients.empty)
         self.__dict__["_weight_version"] = None
         self._usage.on_step(trained=trained)
 

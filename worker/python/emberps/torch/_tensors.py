@@ -13,6 +13,8 @@ from emberps._types import Floats
 
 Input = Tensor | ArrayLike
 
+CPU = torch.device("cpu")
+
 
 def _never() -> bool:
     return False
