@@ -8,8 +8,6 @@ pybind11_add_module(emberps_python MODULE NO_EXTRAS module.cc)
 emberps_expose_headers(emberps_python)
 target_link_libraries(emberps_python PRIVATE emberps::worker emberps_common)
 target_compile_definitions(emberps_python PRIVATE EMBERPS_VERSION="${PROJECT_VERSION}")
-# Nothing here is hot, and pybind11 compiles much faster this way.
-target_compile_options(emberps_python PRIVATE -O1)
 # PyTorch and grpcio bring their own protobuf and gRPC, so the module exports its entry point alone.
 target_link_options(emberps_python PRIVATE LINKER:--exclude-libs,ALL)
 # The loader merges the template statics of two shared gRPCs, even of different versions, and conda's grpcio is one. So

@@ -72,10 +72,13 @@ def _add_gradients(numbers: list[Tensor], ids: list[Tensor], gradients: list[Ten
     if torch._C._will_engine_execute_node(_ANCHOR_NODE):
         requests = [_request(module_numbered(number), its, True) for number, its in zip(numbers, ids, strict=True)]
         download_ids(requests)
-        numbered: dict[Hashable, DistinctIds] = {}
+        sums: dict[Hashable, tuple[Request, Tensor]] = {}
         for request, gradient in zip(requests, gradients, strict=True):
-            key = request.key
-            distinct = numbered.get(key) or numbered.setdefault(key, DistinctIds(request.ids, request.padding))
+            # Equal lookups are handed over as one, unless each has to be counted.
+            key = request if request.module.table._uses_counts else request.key
+            sums[key] = request, (sums[key][1] + gradient if key in sums else gradient)
+        for request, gradient in sums.values():
+            distinct = DistinctIds(request.ids, request.padding)
             request.module._receive_gradients(distinct.ids, distinct.sum(gradient), request.counts(distinct))
     return torch.zeros_like(ANCHOR)
 

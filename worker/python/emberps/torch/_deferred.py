@@ -145,6 +145,11 @@ class DeferredTensor(Tensor):
         promise.tensor = tensor
         return DeferredTensor.of(promise)
 
+    def _stable_hash_for_caching(self) -> str:
+        """The compiler's cache would otherwise try to pickle the promise."""
+        tensor = self._tensor
+        return repr((self.shape, self.requires_grad, tensor.shape, tensor.stride(), tensor.dtype, tensor.device))
+
     def _reshape_later(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Promise | None:
         base = self._promise
         try:
