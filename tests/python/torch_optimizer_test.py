@@ -41,7 +41,7 @@ class Wrapper(nn.DataParallel):
 
 
 def build(ps, rule=SGD, seed=0):
-    model = emberps.torch.convert(Model(seed), ps, rule)
+    model = emberps.torch.convert(Model(seed), ps, rule, if_exists="resume")
     return model, Optimizer(ps, model, dense=rule)
 
 
@@ -313,7 +313,11 @@ EDITS = {
 def test_a_lost_edit_is_warned_of_once(ps, edit, dtype, then):
     model, optimizer = build(ps)
     train(model.to(dtype), optimizer)
-    refresh = {"step": optimizer.step, "flush": ps.flush, "optimizer": lambda: Optimizer(ps, model, dense=SGD)}[then]
+    refresh = {
+        "step": lambda: train(model, optimizer, 1),
+        "flush": ps.flush,
+        "optimizer": lambda: Optimizer(ps, model, dense=SGD),
+    }[then]
     EDITS[edit](model)
     with pytest.warns(UserWarning, match="was lost.*warm_start"):
         refresh()
