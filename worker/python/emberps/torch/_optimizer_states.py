@@ -1,10 +1,11 @@
-"""Lets an optimizer of PyTorch's load a state dict that was saved with release 0.1.0 of Ember.
+"""Keeps PyTorch's optimizers working beside Ember's as they did with release 0.1.0.
 
-There `parameters()` listed nothing for an embedding, so such a state dict has no entry for the empty weights.
+There `parameters()` listed nothing for an embedding. Now it lists an empty weight, which such an optimizer is given.
 """
 
 import functools
 import itertools
+import sys
 from typing import Any
 
 import torch
@@ -13,7 +14,10 @@ from emberps.torch._gradients import is_empty_weight
 
 
 def accept_states_without_weights() -> None:
-    """It wraps PyTorch's method, which has no global hook. Only a load that would have failed is affected."""
+    """A state dict from that release has no entry for the empty weights.
+
+    This wraps PyTorch's method, which has no global hook. Only a load that would have failed is affected.
+    """
     load = torch.optim.Optimizer.load_state_dict
 
     @functools.wraps(load)
@@ -21,6 +25,17 @@ def accept_states_without_weights() -> None:
         load(self, _with_weights(self, state_dict))
 
     torch.optim.Optimizer.load_state_dict = load_state_dict  # type: ignore[method-assign]
+    # PyTorch 1.13 has neither this hook nor the optimizers that need it.
+    if register := getattr(sys.modules["torch.optim.optimizer"], "register_optimizer_step_pre_hook", None):
+        register(_skip_empty_weights)
+
+
+def _skip_empty_weights(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """Ember's step leaves a gradient on an empty weight, and these optimizers would divide by its size."""
+    if type(optimizer).__name__ in ("Adafactor", "Muon"):
+        for group in optimizer.param_groups:
+            for each in filter(is_empty_weight, group["params"]):
+                each.grad = None
 
 
 def _with_weights(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> dict[str, Any]:

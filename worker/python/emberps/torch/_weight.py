@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
-from torch import nn
 
 from emberps._errors import FailedPreconditionError
 from emberps.torch._warnings import warn
@@ -28,7 +27,7 @@ class RemoteWeight:
 
     ndim = 2
 
-    def __init__(self, table: str, empty: nn.Parameter, shape: tuple[int, int]) -> None:
+    def __init__(self, table: str, empty: torch.Tensor, shape: tuple[int, int]) -> None:
         self._table, self._empty, self._shape = table, empty, shape
 
     @property
@@ -42,6 +41,9 @@ class RemoteWeight:
     def requires_grad_(self, requires_grad: bool = True) -> RemoteWeight:
         self.requires_grad = requires_grad
         return self
+
+    def detach_(self) -> RemoteWeight:
+        return self.requires_grad_(False)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -65,9 +67,12 @@ class RemoteWeight:
     def numel(self) -> int:
         return self.shape.numel()
 
+    def __len__(self) -> int:
+        return self._shape[0]
+
     @property
     def data(self) -> RemoteWeight:
-        return self
+        return RemoteWeight(self._table, self._empty.detach(), self._shape)
 
     @data.setter
     def data(self, values: object) -> None:
@@ -75,6 +80,12 @@ class RemoteWeight:
 
     def __getitem__(self, _: object) -> RemoteWeight:
         return self
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # Each use of `weight` makes a new object, so an assignment such as `weight.grad = None` would be lost.
+        if name == "grad":
+            self._read()
+        super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Callable[..., RemoteWeight]:
         if name.startswith("_"):
