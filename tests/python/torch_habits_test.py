@@ -1,5 +1,6 @@
 """The methods of nn.Module and nn.Embedding on a converted embedding: each does what PyTorch does, or says why not."""
 
+import contextlib
 import copy
 import io
 import pickle
@@ -38,6 +39,8 @@ FREEZES = {
     "parent": all_but_the_head,
     "weight": lambda m, flag: setattr(m.a.weight, "requires_grad", flag),
     "weight's method": lambda m, flag: m.bag.weight.requires_grad_(flag),
+    "detach": lambda m, flag: m.a.weight.requires_grad_() if flag else m.a.weight.detach_(),
+    "not by its data": lambda m, flag: m.a.weight.data.requires_grad_(flag),
     "parameters": lambda m, flag: [each.requires_grad_(flag) for each in m.b.parameters()],
     "own parameters": lambda m, flag: [each.requires_grad_(flag) for each in m.b.parameters(recurse=False)],
     "names": by_name,
@@ -119,6 +122,49 @@ def test_rows_that_nothing_steps_warn(ps, made, passes):
     del ours
 
 
+def test_rows_warn_if_their_optimizer_is_only_zeroed(ps):
+    model, _ = twins(ps, lambda m, ids: m.a(ids))
+    optimizer = emberps.torch.Optimizer(ps, model)
+    with pytest.warns(UserWarning, match="Ember: the rows of 'a'.*call its step"):
+        for _ in range(257):
+            optimizer.zero_grad()
+            model(IDS).sum().backward()
+
+
+@pytest.mark.parametrize("clip", [nn.utils.clip_grad_norm_, nn.utils.clip_grad_value_])
+@pytest.mark.parametrize("rows_too", ["never", "first", "last"])
+def test_clipping_an_earlier_list_warns_unless_the_rows_are_clipped_too(ps, clip, rows_too):
+    model, plain = twins(ps, forward)
+    optimizer, _ = optimizers(ps, model, plain)
+    earlier, rows = list(model.parameters()), [group["params"][0] for group in optimizer.param_groups[:3]]
+    model(IDS).sum().backward()
+    for parameters in {"never": [earlier], "first": [rows, earlier], "last": [earlier, rows]}[rows_too]:
+        clip(parameters, 0.1)
+    expected = pytest.warns(UserWarning, match="Ember: the gradients of 'a', 'b', 'bag' were not clipped")
+    with expected if rows_too == "never" else contextlib.nullcontext():
+        optimizer.step()
+    assert {type(each) for each in model.parameters()} == {nn.Parameter}
+
+
+def test_a_penalty_over_the_parameters_warns(ps):
+    model, plain = twins(ps, forward)
+    model.b.requires_grad_(False)
+    optimizer, _ = optimizers(ps, model, plain)
+    (model(IDS).sum() + sum(each.norm() for each in model.parameters())).backward()
+    with pytest.warns(
+        UserWarning, match="Ember: the loss has a term over parameters.*rows of 'a', 'bag'.*weight_decay"
+    ):
+        optimizer.step()
+
+
+def test_hooks_on_the_parameters_warn(ps):
+    model, plain = twins(ps, forward)
+    for each in model.parameters():
+        each.register_hook(torch.neg)
+    with pytest.warns(UserWarning, match="Ember: the hooks on parameters.*'a', 'b', 'bag'"):
+        train(model, optimizers(ps, model, plain)[0], [IDS])
+
+
 def test_a_copy_computes_the_same_and_warns_once_the_rows_have_moved(ps):
     model, plain = twins(ps, forward)
     model.b.requires_grad_(False)
@@ -195,6 +241,7 @@ def test_writing_to_the_weight_warns(ps, write):
     [
         lambda m: m.a.weight.norm(),
         lambda m: m.a.weight.grad,
+        lambda m: setattr(m.a.weight, "grad", None),
         lambda m: m.a.weight.detach(),
         lambda m: torch.ones(4) @ m.a.weight.T,
         lambda m: m.a.weight[IDS] * 2,
@@ -223,6 +270,7 @@ def test_the_weight_describes_itself(ps):
             "cpu",
             torch.float64,
         )
+        assert len(weight) == ROWS
         assert (each.a.max_norm, each.a.scale_grad_by_freq, each.a.num_embeddings) == (None, False, ROWS)
         each.apply(lambda module: module.train())
 

@@ -165,6 +165,24 @@ def test_a_step_is_never_applied_in_part(ps, fault, dtype):
     assert_close(weights(model), before, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("kind", [lr_scheduler.ConstantLR, lr_scheduler.ReduceLROnPlateau])
+def test_a_scheduler_that_misses_the_rows_is_warned_of(ps, kind):
+    model = emberps.torch.convert(Model(), ps, SGD)
+    dense, whole = (torch.optim.SGD(each.parameters(), lr=0.1) for each in (model.head, model))
+    _schedulers = kind(dense), kind(whole)
+    train(model, Optimizer(ps, model, dense=dense))
+    with pytest.warns(UserWarning, match="a scheduler of the local optimizer"):
+        train(model, Optimizer(ps, model, dense=whole))
+
+
+def test_an_embedding_that_the_local_optimizer_omits_is_warned_of(ps):
+    model = emberps.torch.convert(nn.ModuleDict({"kept": Model(), "omitted": Model()}), ps, SGD)
+    with pytest.warns(UserWarning, match="the servers train 'omitted.items', although"):
+        Optimizer(ps, model, dense=torch.optim.Adam(model.kept.parameters()))
+    model.omitted.requires_grad_(False)
+    Optimizer(ps, model, dense=torch.optim.Adam(model.kept.parameters()))
+
+
 def test_local_replicas_that_would_drift_are_warned_of(servers):
     def work(ps):
         model = emberps.torch.convert(Model(), ps, SGD)
@@ -343,6 +361,22 @@ def test_an_option_that_the_servers_cannot_change_is_warned_of(ps, key, value):
     optimizer.param_groups[-1][key] = value
     with pytest.warns(UserWarning, match=f"the {key} of its parameter group is ignored"):
         train(model, optimizer)
+
+
+@pytest.mark.parametrize(
+    "change", [list.reverse, lambda groups: groups.pop(0), lambda groups: groups[1]["params"].pop()]
+)
+def test_rearranged_groups_are_warned_of(ps, change):
+    model, optimizer = build(ps)
+    change(optimizer.param_groups)
+    with pytest.warns(UserWarning, match="removed, moved or given other parameters"):
+        train(model, optimizer, 1)
+
+
+def test_setting_the_state_is_warned_of(ps):
+    _, optimizer = build(ps, emberps.Adam())
+    with pytest.warns(UserWarning, match="leaves that of the tables"):
+        optimizer.state = {}
 
 
 def test_cycled_momentum_is_warned_of(ps):

@@ -90,6 +90,28 @@ def test_a_grad_scaler_reaches_a_local_optimizer(ps, unscale_first):
     assert_close(model(IDS), plain(IDS))
 
 
+def test_a_compiled_model_accumulates_before_its_first_step(ps):
+    plain = plain_model()
+    model = emberps.torch.convert(copy.deepcopy(plain), ps, emberps.SGD(lr=0.1))
+    ours = emberps.torch.Optimizer(ps, model, dense=emberps.SGD(lr=0.1))
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    for each, optimizer in [(compiled, ours), (plain, DENSE["sgd"](plain))]:
+        for _ in range(2):
+            each(IDS).sum().backward()
+        optimizer.step()
+    assert_close(model(IDS), plain(IDS))
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adafactor, torch.optim.Muon])
+def test_an_optimizer_that_divides_by_a_size_steps_after_embers(ps, kind):
+    model = emberps.torch.convert(plain_model(), ps)
+    dense = kind([each for each in model.parameters() if each.dim() == 2])
+    before = model[1].weight.clone()
+    train(model, emberps.torch.Optimizer(ps, model))
+    dense.step()
+    assert not torch.equal(model[1].weight, before)
+
+
 def test_compiled_and_checkpointed_parts_keep_their_names(ps):
     model = emberps.torch.convert(plain_model(), ps)
     model[1] = checkpoint_wrapper(torch.compile(model[1], backend="eager"))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from emberps._client import Client
+from emberps.torch._patterns import listing
 from emberps.torch._replica import Replica
 from emberps.torch._server_group import Group
 from emberps.torch._table_module import TableModule
@@ -29,6 +30,15 @@ class LocalOptimizer:
         self._replica = Replica.of(ps)
         self._stand_ins = [module._gradients.parameter for module in embeddings]
         self._may_drift = ps.world_size > 1
+        self._stepped = False
+        given = set(self._parameters())
+        omitted = [each for each in embeddings if each._gradients.parameter not in given]
+        self._was_given_rows = len(omitted) < len(embeddings)
+        if self._was_given_rows and (trained := [each.table.name for each in omitted if not each.freeze]):
+            warn(
+                f"the servers train {listing(trained)}, although the local optimizer was given only the other "
+                "embeddings. To freeze an embedding, call its requires_grad_(False)"
+            )
         for group in list(optimizer.param_groups):
             self._adopt(group)
         self._shared_groups: list[Group] = []
@@ -57,12 +67,18 @@ class LocalOptimizer:
         losses = [loss]
         self.optimizer.step(lambda: losses.pop() if losses else closure())
 
-    def warn_of_drift(self) -> None:
-        """This waits for the first step, since a model may be wrapped after its optimizer is made."""
-        if not self._may_drift:
+    def check_first_step(self) -> None:
+        """These checks wait for a step, since a wrapper or a scheduler may be made after the optimizer."""
+        if self._stepped:
             return
-        self._may_drift = False
-        if {id(each) for each in self._parameters() if each.requires_grad} - _data_parallel_parameters():
+        self._stepped = True
+        if self._was_given_rows and _has_scheduler(self.optimizer):
+            warn(
+                "a scheduler of the local optimizer does not change the embeddings' learning rates. Make it for "
+                "emberps.torch.Optimizer instead, or if you mean that, give the local one only the dense parameters"
+            )
+        trained = {id(each) for each in self._parameters() if each.requires_grad}
+        if self._may_drift and trained - _data_parallel_parameters():
             warn(
                 "each worker's local optimizer trains its own copy of the dense parameters, so unless you average "
                 "their gradients, the copies drift apart. Wrap the model in DistributedDataParallel, or train them on "
@@ -123,6 +139,12 @@ class LocalOptimizer:
 def _shift(key: Any, by: int) -> Any:
     """torch.distributed.checkpoint uses names instead of numbers."""
     return key + by if isinstance(key, int) else key
+
+
+def _has_scheduler(optimizer: torch.optim.Optimizer) -> bool:
+    # An optimizer does not know its schedulers. A referrer is an object or, in some versions of Python, its dictionary.
+    holders = [each if type(each) is dict else getattr(each, "__dict__", {}) for each in gc.get_referrers(optimizer)]
+    return any(each.get("optimizer") is optimizer and "last_epoch" in each for each in holders)
 
 
 def _data_parallel_parameters() -> set[int]:

@@ -18,6 +18,8 @@ from emberps.torch._local_optimizer import LocalOptimizer, StateDict
 from emberps.torch._replica import Replica
 from emberps.torch._server_group import Group
 from emberps.torch._stepper import Stepper
+from emberps.torch._usage import end_watches
+from emberps.torch._warnings import warn
 
 Method = TypeVar("Method")
 
@@ -65,6 +67,9 @@ class Optimizer(torch.optim.Optimizer):
         super().__init__(entries or [{"params": []}], {})
         self._groups = entries
         self._stepper = stepper
+        self._server_parameter_ids = [id(each) for entry in entries for each in entry["params"]]
+        # What the first step has yet to look at.
+        self._watched = [module._usage for module in stepper.embeddings]
         if local is None:
             self.defaults = {**asdict(stepper.groups[-1].rule), "lr": entries[-1]["lr"]}
         else:
@@ -81,6 +86,7 @@ class Optimizer(torch.optim.Optimizer):
         replica.optimizers.add(self)
         for module in stepper.embeddings:
             module._optimizers.add(self)
+            module._usage.watch(module._gradients)
         fuse_lookups(model)
 
     @property
@@ -104,6 +110,8 @@ class Optimizer(torch.optim.Optimizer):
             self._local.optimizer.state = state
         else:
             self._state = state
+        if self._stepper and any(group.has_state for group in self._stepper.groups):
+            warn("setting an optimizer's state leaves that of the tables as it is. To clear it, use warm_start")
 
     @_not_compiled
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -127,8 +135,12 @@ class Optimizer(torch.optim.Optimizer):
                 local_step()
             return loss
         stepper.check_model()
+        self._check_groups(len(stepper.groups))
+        if self._watched:
+            end_watches(self._watched)
+            self._watched.clear()
         if local:
-            local.warn_of_drift()
+            local.check_first_step()
         # GradScaler sets these two attributes.
         if getattr(self, "found_inf", False):
             stepper.skip(self.param_groups)
@@ -202,6 +214,14 @@ class Optimizer(torch.optim.Optimizer):
     def _on_restore(self) -> None:
         if self._stepper:
             self._stepper.on_restore(self.param_groups)
+
+    def _check_groups(self, count: int) -> None:
+        if [id(each) for group in self._groups[:count] for each in group["params"]] != self._server_parameter_ids:
+            warn(
+                "the groups that the servers train have been removed, moved or given other parameters. The same tables "
+                "are trained as before, each at the rate of whichever group is now in its place. Leave the groups as "
+                "they were, and freeze with requires_grad_(False)"
+            )
 
     def _hooks(self, kind: str) -> list[Callable[..., Any]]:
         return list(getattr(self, f"_optimizer_{kind}_hooks", {}).values())

@@ -3,13 +3,57 @@
 from __future__ import annotations
 
 import copy
+import sys
 import uuid
+from collections.abc import Iterable
 
+from torch import Tensor, nn
+
+from emberps.torch._gradients import PendingGradients
+from emberps.torch._patterns import listing
 from emberps.torch._warnings import warn
 
 # Looking at gradients takes a pass or two, and accumulating them seldom takes this many.
 _PASSES_WITHOUT_OPTIMIZER = 3
 _PASSES_WITHOUT_STEP = 257
+
+# What a program may do to the empty weight that `parameters()` lists, in the belief that it holds the rows.
+_PENALTY = (
+    "the loss has a term over parameters(), which leaves out the rows of {}. Give their optimizer weight_decay, or put "
+    "the penalty on the lookups' outputs"
+)
+_CLIPPING = (
+    "the gradients of {} were not clipped, since the list of parameters was made before backward(). Call "
+    "model.parameters() anew each time"
+)
+_HOOKS = "the hooks on parameters() never see the gradients of {}. Register them on the lookups' outputs"
+
+
+class _Watched(nn.Parameter):
+    """Notes that PyTorch's clipping has come by. A parameter has this base class only until its first step."""
+
+    @property
+    def grad(self) -> Tensor | None:
+        if sys._getframe(1).f_globals.get("__name__") == "torch.nn.utils.clip_grad":
+            self.__dict__["clipped"] = True
+        return super().grad
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        Tensor.grad.__set__(self, gradient)
+
+
+def _start_watching(parameter: Tensor) -> None:
+    parameter.__dict__.pop("clipped", None)
+    if _Watched not in type(parameter).__bases__:
+        parameter.__class__ = type(type(parameter).__name__, (_Watched, type(parameter)), {})
+
+
+def _stop_watching(parameter: Tensor) -> bool:
+    """Returns whether it was clipped."""
+    if _Watched in type(parameter).__bases__:
+        parameter.__class__ = type(parameter).__bases__[1]
+    return parameter.__dict__.pop("clipped", False)
 
 
 class _History:
@@ -32,10 +76,14 @@ class Usage:
         self._called_in_eval = False
         self._passes = 0
         self._awaits_backward = False
+        self._stepped = False
+        # An optimizer sets this until its first step.
+        self._watched: PendingGradients | None = None
 
     def of_copy(self) -> Usage:
         usage = copy.copy(self)
         usage._doubts, usage._passes, usage._called_in_eval = self._doubts.copy(), 0, False
+        usage._watched, usage._stepped = None, False
         return usage
 
     @property
@@ -46,6 +94,11 @@ class Usage:
         """Warns at the next lookup, unless the rows are replaced first."""
         if message not in self._doubts:
             self._doubts.append(message)
+
+    def watch(self, gradients: PendingGradients) -> None:
+        """Begins what `end_watches` ends. Once a step has given the empty weight a gradient, it would mislead."""
+        if not self._stepped:
+            self._watched = gradients
 
     def on_lookup(self, wants_gradient: bool, gets_gradient: bool) -> None:
         if wants_gradient:
@@ -61,6 +114,10 @@ class Usage:
             warn(self._doubts.pop())
 
     def on_gradient(self, *, has_optimizer: bool) -> None:
+        # This waits for the backward pass, since torch.compile would compile again for a weight of another class.
+        if self._watched:
+            _start_watching(self._watched.empty)
+            _start_watching(self._watched.parameter)
         if not self._awaits_backward:
             return
         self._awaits_backward = False
@@ -72,7 +129,9 @@ class Usage:
             )
 
     def on_step(self, *, trained: bool) -> None:
-        self._passes = 0
+        # In sync mode zero_grad() takes an empty step, which must not hide that step() is never called.
+        if self._stepped:
+            self._passes = 0
         if trained:
             self._change(restored=False)
         if self._called_in_eval:
@@ -99,7 +158,30 @@ class Usage:
         else:
             warn(message)
 
+    def _end_watch(self) -> list[str]:
+        gradients, self._watched, self._stepped = self._watched, None, True
+        if gradients is None:
+            return []
+        empty = gradients.empty
+        clipped_empty, clipped_rows = _stop_watching(empty), _stop_watching(gradients.parameter)
+        found = {
+            _PENALTY: empty.grad is not None,
+            _CLIPPING: clipped_empty and not clipped_rows and gradients.parameter.grad is not None,
+            _HOOKS: empty._backward_hooks or getattr(empty, "_post_accumulate_grad_hooks", None),
+        }
+        return [message for message, applies in found.items() if applies]
+
     def _change(self, *, restored: bool) -> None:
         self._history.changes += 1
         self._changes_seen = self._history.changes
         self._restored = restored
+
+
+def end_watches(usages: Iterable[Usage]) -> None:
+    """Warns at an optimizer's first step of what has reached the empty weights instead of the rows."""
+    tables: dict[str, list[str]] = {}
+    for usage in usages:
+        for message in usage._end_watch():
+            tables.setdefault(message, []).append(usage._table)
+    for message, names in tables.items():
+        warn(message.format(listing(names)))
