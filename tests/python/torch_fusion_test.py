@@ -4,6 +4,7 @@ import copy
 import inspect
 import random
 import threading
+from collections import namedtuple
 
 import emberps
 import emberps.torch
@@ -145,6 +146,17 @@ def penalizes_a_gradient(m, ids):
     return gradient * m.b(ids)
 
 
+def reverses_a_bag_that_is_used_again(m, ids):
+    rows = m.bag(ids)
+    return Reverse.apply(rows).sin() + rows.cos()
+
+
+def asks_for_a_gradient_through_a_function(m, ids):
+    rows = m.a(ids)
+    [gradient] = torch.autograd.grad(Reverse.apply(rows).square().sum() + rows.sum(), rows, create_graph=True)
+    return gradient * m.b(ids)
+
+
 def uses_another_thread(m, ids):
     rows, results = m.a(ids), []
     thread = threading.Thread(target=lambda: results.append(rows * 2))
@@ -174,6 +186,7 @@ USES = {
     "ids from rows": lambda m, ids: m.b(m.a(ids).argmax(2)),
     "weights from rows": lambda m, ids: m.bag(ids, None, m.a(ids).sum(2)),
     "unused": lambda m, ids: (m.b(ids), m.a(ids))[1],
+    "named tuple": lambda m, ids: torch.cat(namedtuple("Pair", "a b")(m.a(ids), m.b(ids))),
     "keyword": lambda m, ids: torch.add(input=m.a(ids), other=m.b(ids)),
     **{
         each.__name__: each
@@ -185,6 +198,8 @@ USES = {
             repeats_a_lookup_in_each_mode,
             hooks_the_output,
             penalizes_a_gradient,
+            reverses_a_bag_that_is_used_again,
+            asks_for_a_gradient_through_a_function,
             uses_another_thread,
             assigns_into,
         )
@@ -316,6 +331,14 @@ def test_forward_keeps_its_signature_and_follows_a_copy(ps):
     nn.init.zeros_(twin.head.weight)
     assert_close(model(IDS), plain(IDS))
     assert_close(twin(IDS), plain.head.bias.expand(4, 3, 1))
+
+
+@pytest.mark.parametrize("shallow_copy", [copy.copy, nn.Module._replicate_for_data_parallel])
+def test_a_shallow_copy_runs_itself(ps, shallow_copy):
+    model, plain = twins(ps, lambda m, ids: m.a(ids))
+    twin = shallow_copy(model)
+    twin.compute = lambda m, ids: m.b(ids)
+    assert_close([model(IDS), twin(IDS)], [plain.a(IDS), plain.b(IDS)])
 
 
 def test_an_optimizer_fuses_a_model_that_was_written_for_ember(ps):

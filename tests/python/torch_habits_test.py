@@ -316,3 +316,27 @@ def test_an_optimizer_loads_a_state_that_release_0_1_saved(ps, kind):
     step(later)
     with pytest.raises(ValueError, match="size"):
         later.load_state_dict(kind([model.head.bias]).state_dict())
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda model: [each.data.fill_(1) for each in model.parameters()],
+        lambda model: [each.detach().fill_(1) for each in model.parameters()],
+        lambda model: nn.utils.vector_to_parameters(torch.ones(5), model.parameters()),
+    ],
+)
+def test_swapping_in_other_weights_after_a_step_warns(ps, write):
+    model, _ = twins(ps, forward)
+    train(model, emberps.torch.Optimizer(ps, model, dense=torch.optim.SGD(model.parameters(), lr=LR)), [IDS] * 2)
+    write(model)
+    with pytest.warns(UserWarning, match="each of parameters"):
+        model(IDS)
+
+
+def test_a_backward_pass_that_leaves_the_rows_out_warns(ps):
+    model, plain = twins(ps, forward)
+    optimizer, _ = optimizers(ps, model, plain)
+    model(IDS).sum().backward(inputs=list(model.parameters()))
+    with pytest.warns(UserWarning, match="only dense parameters got gradients"):
+        optimizer.step()

@@ -100,6 +100,30 @@ def test_a_compiled_function_takes_the_output_of_a_lookup(ps, fullgraph):
     assert_same_training(ps, *twins(ps, lambda m, ids: interact(m.a(ids), m.b(ids))), BATCHES)
 
 
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, breaks):
+        if breaks:
+            torch._dynamo.graph_break()
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient, None
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_a_custom_function_compiles(ps, breaks):
+    model, plain = twins(ps, lambda m, ids: Reverse.apply(m.a(ids), breaks) * m.b(ids))
+    assert_same_training(ps, model, plain, BATCHES, lambda m: torch.compile(m, backend="aot_eager", fullgraph=not breaks))
+
+
+def test_a_deferred_tensor_gives_no_pointer(ps):
+    model, _ = twins(ps, lambda m, ids: torch.utils.dlpack.to_dlpack(m.a(ids)))
+    with torch.no_grad(), pytest.raises(RuntimeError, match="data pointer"):
+        model(IDS)
+
+
 def test_freezing_clipping_and_accumulating(ps):
     model, plain = twins(ps, mixed)
     for each, optimizer in zip((whole("aot_eager")(model), plain), optimizers(ps, model, plain), strict=True):

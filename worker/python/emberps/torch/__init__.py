@@ -9,6 +9,7 @@ except ModuleNotFoundError as error:
 
 from emberps.torch._checkpoints import Checkpoints
 from emberps.torch._convert import convert
+from emberps.torch._deferred import resolve_for_custom_functions
 from emberps.torch._modules import Embedding, EmbeddingBag, EmbeddingCollection
 from emberps.torch._optimizer import Optimizer
 from emberps.torch._optimizer_states import accept_states_without_weights
@@ -34,3 +35,4 @@ __all__ = [
 ]
 
 accept_states_without_weights()
+resolve_for_custom_functions()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -34,6 +35,9 @@ _DESCRIPTIONS = {
     *(getattr(Tensor, name).__get__ for name in _PROPERTIES),
     *(Tensor.__len__, Tensor.dim, Tensor.is_floating_point, Tensor.numel, Tensor.size),
 }
+
+# With this, C++ code that asks for the memory gets an exception instead of a null pointer. PyTorch 1.13 lacks it.
+_refuse_raw_access: Callable[[Tensor], object] = getattr(torch._C, "_set_throw_on_mutable_data_ptr", id)
 
 
 class Source(Protocol):
@@ -79,8 +83,8 @@ Reshape = tuple[Promise, Callable[..., Tensor], tuple[Any, ...], dict[str, Any]]
 class DeferredTensor(Tensor):
     """Has no memory of its own. Each operation on it runs on the promised tensor instead, and gives ordinary tensors.
 
-    Custom autograd functions and TorchScript bypass `__torch_function__`. They reach the values through
-    `__torch_dispatch__`, and record this tensor as a leaf, which passes their gradient on.
+    TorchScript bypasses `__torch_function__`. It reaches the values through `__torch_dispatch__`, and records this
+    tensor as a leaf, which passes its gradient on.
     """
 
     __slots__ = ("_promise",)
@@ -96,6 +100,7 @@ class DeferredTensor(Tensor):
             requires_grad=promise.requires_grad,
         )
         tensor._promise = promise
+        _refuse_raw_access(tensor)
         if promise.requires_grad:
             with torch._C.DisableTorchFunction():
                 # This is register_hook without its costly handle.
@@ -166,16 +171,29 @@ class DeferredTensor(Tensor):
 
 
 def resolve(value: Any) -> Any:
-    """Replaces each deferred tensor, also within plain tuples, lists and dictionaries. It copies only those."""
+    """Replaces each deferred tensor, also within tuples, lists and plain dictionaries. It copies only those."""
     kind = type(value)
     if kind is DeferredTensor:
         return value._promise.result()
-    if kind is tuple or kind is list or kind is dict:
+    if kind is dict or isinstance(value, (tuple, list)):
         old = value.values() if kind is dict else value
         new = [resolve(each) for each in old]
         if any(map(operator.is_not, old, new)):
-            return dict(zip(value, new, strict=True)) if kind is dict else kind(new)
+            return dict(zip(value, new, strict=True)) if kind is dict else getattr(kind, "_make", kind)(new)
     return value
+
+
+def resolve_for_custom_functions() -> None:
+    """Wraps `Function.apply`, which has no hook. It would record a deferred tensor as a leaf, apart from its graph."""
+    # PyTorch 1.13 inherits the method from a class in C++.
+    inner = inspect.getattr_static(torch.autograd.Function, "apply")
+
+    def apply(cls: Any, *arguments: Any, **keywords: Any) -> Any:
+        if DeferredTensor in map(type, arguments):
+            arguments = resolve(arguments)
+        return inner.__get__(None, cls)(*arguments, **keywords)
+
+    torch.autograd.Function.apply = classmethod(apply)  # type: ignore[assignment]
 
 
 @functools.lru_cache(maxsize=1024, typed=True)

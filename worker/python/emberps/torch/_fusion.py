@@ -7,6 +7,7 @@ come between a lookup and the reading of its rows.
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -150,11 +151,18 @@ class FusedForward:
         raise AttributeError(name)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if is_compiling() or _calls.current is not None:
+        if is_compiling():
             return self.__wrapped__(*arguments, **keywords)
+        forward = self.__wrapped__
+        # A shallow copy of the module, such as a replica of DataParallel's, has this same attribute.
+        caller = sys._getframe(1).f_locals.get("self")
+        if caller is not self.module and isinstance(caller, nn.Module) and vars(caller).get("forward") is self:
+            forward = self.inner or functools.partial(type(caller).forward, caller)
+        if _calls.current is not None:
+            return forward(*arguments, **keywords)
         lookups = _calls.current = FusedLookups()
         try:
-            output = self.__wrapped__(*arguments, **keywords)
+            output = forward(*arguments, **keywords)
             lookups.settle()
             return resolve(output)
         except BaseException as error:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,32 @@ _EMPTY_SHAPE = (1, 0)
 
 def is_empty_weight(parameter: Tensor) -> bool:
     return parameter.shape == _EMPTY_SHAPE
+
+
+class _EmptyWeight(nn.Parameter):
+    """Has no values. Even a write through `data` raises its version, by which the embedding notices and warns."""
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, _: Tensor) -> None:
+        self.detach().zero_()
+
+    __hash__ = nn.Parameter.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return other.__eq__(self) if isinstance(other, _StandIn) else super().__eq__(other)
+
+    def follow(self, like: Tensor) -> None:
+        """Takes the tensor's type and device."""
+        self.grad = None
+        Tensor.data.__set__(self, like.new_empty(_EMPTY_SHAPE))  # type: ignore[attr-defined]
+
+
+# On a GPU, an optimizer that meets a parameter of an unknown class steps all its parameters one by one.
+getattr(sys.modules["torch.optim.optimizer"], "_foreach_supported_types", []).append(_EmptyWeight)
 
 
 class _StandIn(nn.Parameter):
@@ -60,7 +87,7 @@ class PendingGradients:
     """
 
     def __init__(self) -> None:
-        self.empty = nn.Parameter(torch.empty(_EMPTY_SHAPE, device="cpu"))
+        self.empty = _EmptyWeight(torch.empty(_EMPTY_SHAPE, device="cpu"))
         self.parameter = _StandIn(torch.empty(0, device="cpu"))
         self.parameter.empty = self.empty
         self._ids: Ids | None = None

@@ -86,6 +86,7 @@ class Optimizer(torch.optim.Optimizer):
         replica.optimizers.add(self)
         for module in stepper.embeddings:
             module._optimizers.add(self)
+            module._has_other_optimizer = rule is None and local is None
             module._usage.watch(module._gradients)
         fuse_lookups(model)
 
@@ -137,7 +138,7 @@ class Optimizer(torch.optim.Optimizer):
         stepper.check_model()
         self._check_groups(len(stepper.groups))
         if self._watched:
-            end_watches(self._watched)
+            end_watches(self._watched, has_gradients=bool(self._gradients()))
             self._watched.clear()
         if local:
             local.check_first_step()

@@ -45,6 +45,8 @@ class TableModule(nn.Module):
     max_norm = None
     norm_type = 2.0
     scale_grad_by_freq = False
+    # Whether an optimizer of PyTorch's may hold the empty weight, and write to it after each step.
+    _has_other_optimizer = False
 
     def __init__(
         self,
@@ -169,8 +171,7 @@ class TableModule(nn.Module):
         # This empty tensor carries the dtype and the device that `to` and `half` have chosen.
         self._output_like = like
         if not like.is_meta:
-            self._gradients.empty.grad = None
-            self._gradients.empty.data = like.new_empty(self._gradients.empty.shape)
+            self._gradients.empty.follow(like)
 
     def _reads(self, grad_enabled: bool) -> tuple[bool, bool]:
         """Whether a lookup reads as in training, and whether its rows get gradients."""
@@ -219,7 +220,8 @@ class TableModule(nn.Module):
         if trained:
             # A loop over parameters() may read every gradient until zero_grad.
             self._gradients.empty.grad = torch.empty_like(self._gradients.empty)
-        self.__dict__["_weight_version"] = None
+        if self._has_other_optimizer:
+            self.__dict__["_weight_version"] = None
         self._usage.on_step(trained=trained)
 
     def _forget_prefetches(self) -> None:

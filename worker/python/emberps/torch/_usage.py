@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 import uuid
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from torch import Tensor, nn
 
@@ -25,6 +25,10 @@ _PENALTY = (
 _CLIPPING = (
     "the gradients of {} were not clipped, since the list of parameters was made before backward(). Call "
     "model.parameters() anew each time"
+)
+_NO_GRADIENT = (
+    "only dense parameters got gradients, and not the rows of {}. torch.autograd.grad and backward(inputs=) leave the "
+    "rows out: use a plain backward(), or freeze the embeddings"
 )
 _HOOKS = "the hooks on parameters() never see the gradients of {}. Register them on the lookups' outputs"
 
@@ -177,8 +181,11 @@ class Usage:
         self._restored = restored
 
 
-def end_watches(usages: Iterable[Usage]) -> None:
+def end_watches(usages: Sequence[Usage], *, has_gradients: bool) -> None:
     """Warns at an optimizer's first step of what has reached the empty weights instead of the rows."""
+    awaiting = [usage._table for usage in usages if usage._awaits_backward]
+    if has_gradients and awaiting and not any(usage._passes for usage in usages):
+        warn(_NO_GRADIENT.format(listing(awaiting)))
     tables: dict[str, list[str]] = {}
     for usage in usages:
         for message in usage._end_watch():
