@@ -60,7 +60,7 @@ def test_a_model_loads_without_its_optimizer_in_any_mode(servers, name, dense, s
         save(ps, name, model, optimizers, noise=(noise := torch.rand(5000)))
         expected = scores(model)
         train(model, optimizers, schedulers)
-        other = emberps.torch.convert(Model(seed=1), ps, emberps.Adam())
+        other = emberps.torch.convert(Model(seed=1), ps, if_exists="resume")
         generator = torch.get_rng_state()
         assert torch.equal(load(ps, name, other)["noise"], noise)
         assert scores(other) == expected
@@ -146,7 +146,7 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing(ps, name):
             load(ps, name, other, *arguments, **keywords)
         assert scores(model) == expected
 
-    refused(r"frozen.weight has shape \[6, 8\]", emberps.torch.convert(Model(hidden=5), ps, emberps.Adam()))
+    refused(r"frozen.weight has shape \[6, 8\]", emberps.torch.convert(Model(hidden=5), ps, if_exists="resume"))
     refused("has state that the model lacks: floor", model.ids)
     larger = copy.deepcopy(model)
     larger.more = nn.Linear(1, 1)

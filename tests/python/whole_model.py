@@ -39,7 +39,7 @@ class Model(nn.Module):
 
 def build(ps, dense="servers", seed=0, **options):
     """Returns the model, a list of optimizers and a list of schedulers."""
-    model = emberps.torch.convert(Model(seed, **options), ps, emberps.Adam(lr=0.05))
+    model = emberps.torch.convert(Model(seed, **options), ps, emberps.Adam(lr=0.05), if_exists="resume")
     if dense == "servers":
         optimizers = [emberps.torch.Optimizer(ps, model, dense=emberps.Adam(lr=0.05))]
     elif dense == "behind":

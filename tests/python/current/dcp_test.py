@@ -51,7 +51,9 @@ def test_keep_removes_old_checkpoints_only_in_a_save(tmp_path):
         with pytest.raises(emberps.NotFoundError, match="no checkpoint"):
             dcp.load(state, checkpoint_id=tmp_path / "0")
 
-        by_hand = {"model": model.state_dict(), "ember": ember.state_dict()}
+        # The load that failed had already written to the dense parameters.
+        with pytest.warns(UserWarning, match="was lost"):
+            by_hand = {"model": model.state_dict(), "ember": ember.state_dict()}
         dcp.load(by_hand, checkpoint_id=tmp_path / "1")
         model.load_state_dict(by_hand["model"])
         ember.load_state_dict(by_hand["ember"])

@@ -110,7 +110,8 @@ def test_one_worker_saves_on_an_exception(ps, tmp_path):
         trainer.fit(module, loader(), loader())
     expected = scores(module.model)
     module.fail_at = None
-    make_trainer(pl, ps, tmp_path / "later", {}, max_epochs=1).fit(module.train(), loader(), loader())
+    with pytest.warns(UserWarning, match="goes on from the state"):
+        make_trainer(pl, ps, tmp_path / "later", {}, max_epochs=1).fit(module.train(), loader(), loader())
     assert scores(module.model) != expected
     trainer.test(module, loader(), ckpt_path=tmp_path / "epoch=0.ckpt", verbose=False)
     assert scores(module.model) == expected

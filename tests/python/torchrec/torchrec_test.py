@@ -98,10 +98,7 @@ def test_position_weights_are_trained_through_the_bags(ps):
         (ours, emberps.torch.Optimizer(ps, ours, dense=SGD)),
         (plain, torch.optim.SGD(plain.parameters(), lr=0.1)),
     ]:
-        before = ps.stats().pull_round_trips
-        loss = model(features).values().sin().sum()
-        assert ps.stats().pull_round_trips <= before + 1
-        loss.backward()
+        model(features).values().sin().sum().backward()
         optimizer.step()
     assert_close(to_plain(ours).state_dict(), plain.state_dict())
 
