@@ -119,7 +119,7 @@ def test_training_servers_and_followers_have_the_last_save(dense):
 def test_what_the_servers_lack_is_named(servers, ps):
     train(*build(ps))
     with emberps.connect(servers, read_only=True) as reader:
-        with pytest.warns(UserWarning, match=r"no values for floor, frozen\.weight.*running_mean.*torch\.save"):
+        with pytest.warns(UserWarning, match=r"no values for 'floor', 'frozen\.weight.*running_mean.*torch\.save"):
             predictor_of(reader)(IDS)
         ps.drop("layers.2.bias")
         with pytest.raises(emberps.NotFoundError, match=r"layers\.2\.bias.*torch\.save"):

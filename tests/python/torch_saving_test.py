@@ -147,12 +147,12 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing(ps, name):
         assert scores(model) == expected
 
     refused(r"frozen.weight has shape \[6, 8\]", emberps.torch.convert(Model(hidden=5), ps, if_exists="resume"))
-    refused("has state that the model lacks: floor", model.ids)
+    refused("has state that the model lacks: 'floor'", model.ids)
     larger = copy.deepcopy(model)
     larger.more = nn.Linear(1, 1)
-    refused("lacks: more.weight, more.bias", larger)
+    refused("lacks: 'more.weight', 'more.bias'", larger)
     larger.more = emberps.torch.Embedding(ps, "more", 2)
-    refused("tables that .* lacks: more", larger)
+    refused("tables that .* lacks: 'more'", larger)
     refused("has the optimizers", model, optimizers[::-1])
     refused("another order", model, [optimizers[0], torch.optim.AdamW(list(model.layers.parameters())[::-1])])
     refused("has the schedulers", model, optimizers, scheduler=schedulers[0])

@@ -12,8 +12,8 @@ from torch import nn
 from emberps._errors import InvalidArgumentError
 from emberps._specs import InitializerSpec, Normal, OptimizerSpec
 from emberps.torch import _torchrec
-from emberps.torch._names import TableName, prefix_of, table_names
-from emberps.torch._patterns import Patterns, listing
+from emberps.torch._names import TableName, listed, prefix_of, table_names
+from emberps.torch._patterns import Patterns
 from emberps.torch._table_module import TableModule
 from emberps.torch._warnings import warn
 
@@ -70,7 +70,7 @@ def find_candidates(model: nn.Module, optimizer: Optimizers, skip: str | Iterabl
     optimizers = _choose_optimizers(optimizer, plain, paths)
     if subclasses:
         warn(
-            f"convert leaves {listing(subclasses)} in this process, since a subclass or a parametrization may compute "
+            f"convert leaves {listed(subclasses)} in this process, since a subclass or a parametrization may compute "
             "anything. Name them in skip= if you mean that"
         )
 
@@ -132,5 +132,5 @@ def _choose_optimizers(
         chosen[module] = optimizer[pattern]
     used = {"*", *map(patterns.first_match, paths)}
     if hidden := [pattern for pattern in optimizer if pattern not in used]:
-        warn(f"no table gets the optimizer of {listing(hidden)}, since the first match wins: put narrow patterns first")
+        warn(f"no table gets the optimizer of {listed(hidden)}, since the first match wins: put narrow patterns first")
     return chosen

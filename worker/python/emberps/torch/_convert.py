@@ -14,8 +14,7 @@ from emberps._specs import IfExists, InitializerSpec, TableInfo, TableOptions, a
 from emberps.torch._candidates import Candidate, Optimizers, find_candidates
 from emberps.torch._fusion import fuse_lookups
 from emberps.torch._modules import Embedding, EmbeddingBag
-from emberps.torch._names import set_prefix
-from emberps.torch._patterns import listing
+from emberps.torch._names import listed, set_prefix
 from emberps.torch._replace import Model, replace_modules, warn_of_leftovers
 from emberps.torch._replica import Replica
 from emberps.torch._table_module import TableModule, table_modules
@@ -165,14 +164,14 @@ class _Conversion:
         unused = [name for name, each in stored.items() if self._stored[name].rows > 0 and not each.declared]
         if shared := [name for name, each in stored.items() if name in before and (each.declared or name in unused)]:
             warn(
-                f"this client has another model in the tables {listing(shared)}, and this one now reads and "
+                f"this client has another model in the tables {listed(shared)}, and this one now reads and "
                 "trains that model's rows instead of its own. Pass prefix= to keep two models apart, "
                 'if_exists="reset" to start afresh, or if_exists="resume" to share the rows'
             )
         resumed = [name for name in unused if name not in before]
         for name in resumed:
             ours[name]._warn_at_next_lookup(
-                f"the tables {listing(resumed)} already had rows, which the model reads instead of its own weights. "
+                f"the tables {listed(resumed)} already had rows, which the model reads instead of its own weights. "
                 'Pass if_exists="resume" to convert if you mean that, if_exists="reset" to start afresh, or prefix='
             )
 
@@ -183,6 +182,6 @@ class _Conversion:
             if not each.declared and name in self._stored and self._stored[name].rows < each.module.num_embeddings
         ]:
             warn(
-                f"the tables {listing(short)} have fewer rows than their modules, and the others read as zeros. If "
+                f"the tables {listed(short)} have fewer rows than their modules, and the others read as zeros. If "
                 "they were declared on the meta device for training, declare them so here to read their initial values"
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from torch import nn
@@ -10,6 +10,7 @@ from torch import nn
 from emberps._errors import NotFoundError
 
 _PREFIX = "_emberps_prefix"
+_MOST_NAMES_SHOWN = 8
 # The attribute under which each wrapper keeps its module. Classes go by name, since PyTorch 1.13 lacks some of them.
 _WRAPPERS = {
     "OptimizedModule": "_orig_mod",
@@ -54,6 +55,12 @@ def table_names(model: nn.Module, prefix: str = "") -> dict[str, TableName]:
         path: TableName(start + (name or "embedding"), key, path if path != key and not start else None)
         for path, key, start, name in _walk(model, "", "", prefix, "")
     }
+
+
+def listed(names: Collection[str]) -> str:
+    """The first few names, for a message."""
+    shown, more = ", ".join(map(repr, list(names)[:_MOST_NAMES_SHOWN])), len(names) - _MOST_NAMES_SHOWN
+    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def remove_prefixes(model: nn.Module) -> None:

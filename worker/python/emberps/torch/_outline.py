@@ -15,13 +15,12 @@ from emberps._client import Client
 from emberps._errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from emberps._specs import TableInfo
 from emberps.torch._model_state import ModelState, Shape
-from emberps.torch._names import table_names
+from emberps.torch._names import listed, table_names
 from emberps.torch._replica import Replica
 from emberps.torch._state_tables import FORMAT_VERSION, check_version
 from emberps.torch._table_module import table_modules
 
 _MAGIC = b"emberps.torch\n"
-_MOST_NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -92,11 +91,6 @@ class Outline:
 
 def is_outline(extra: bytes) -> bool:
     return extra.startswith(_MAGIC)
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES_SHOWN
-    return ", ".join(names[:_MOST_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 def describe_tables(ps: Client) -> dict[str, dict[str, str]]:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from itertools import accumulate
 
 from torch import nn
 
 from emberps._errors import InvalidArgumentError
-
-_PATHS_IN_AN_ERROR = 8
+from emberps.torch._names import listed
 
 
 class Patterns:
@@ -24,16 +23,11 @@ class Patterns:
                 raise InvalidArgumentError(f"{argument} takes paths or globs, not a {type(pattern).__name__}")
             self._matches[pattern] = {module for module, its in paths.items() if _matches(pattern, its)}
             if not self._matches[pattern]:
-                known = listing([its[0] for its in paths.values()]) or "none"
+                known = listed([its[0] for its in paths.values()]) or "none"
                 raise InvalidArgumentError(f"{argument} has {pattern!r}, which matches none of the embeddings: {known}")
 
     def first_match(self, module: nn.Module) -> str | None:
         return next((pattern for pattern, modules in self._matches.items() if module in modules), None)
-
-
-def listing(names: Collection[str]) -> str:
-    shown = ", ".join(repr(name) for name in list(names)[:_PATHS_IN_AN_ERROR])
-    return shown if len(names) <= _PATHS_IN_AN_ERROR else f"{shown} and {len(names) - _PATHS_IN_AN_ERROR} more"
 
 
 def _matches(pattern: str, paths: list[str]) -> bool:

@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 
 from torch import nn
 
-from emberps.torch._patterns import listing
+from emberps.torch._names import listed
 from emberps.torch._warnings import warn
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -50,7 +50,7 @@ def warn_of_leftovers(model: nn.Module, leaving: Mapping[str, nn.Module], remedy
     ]
     if holders:
         warn(
-            f"{listing(holders)} will still refer to a replaced embedding or its weight, which the model's training no "
+            f"{listed(holders)} will still refer to a replaced embedding or its weight, which the model's training no "
             f"longer changes. Keep modules in an nn.ModuleList or nn.ModuleDict. {remedy}"
         )
 

@@ -5,7 +5,8 @@ from torch import nn
 from emberps._client import Client
 from emberps._errors import FailedPreconditionError, NotFoundError
 from emberps.torch._model_state import ModelState, digests, shapes_of
-from emberps.torch._outline import is_outline, listed
+from emberps.torch._names import listed
+from emberps.torch._outline import is_outline
 from emberps.torch._replica import Replica
 from emberps.torch._serialization import loads
 from emberps.torch._state_tables import ModelTable
@@ -38,12 +39,12 @@ def load_served_state(ps: Client, model: nn.Module, *, has_hook: bool) -> list[s
     doubts = []
     if missing:
         doubts.append(
-            f"the servers hold no values for {listed(list(missing))}, so Predictor uses those that the model was built "
+            f"the servers hold no values for {listed(missing)}, so Predictor uses those that the model was built "
             "with. Save the trained model with emberps.torch.save, or load them with load_extra"
         )
     if stored and saved and (changed or (not dense and _serves_plain_checkpoint(ps))):
         doubts.append(
-            f"Predictor has {listed(list(saved))} as they were at the save of {stored['name']!r}, but the servers "
+            f"Predictor has {listed(saved)} as they were at the save of {stored['name']!r}, but the servers "
             "hold a later state of the model. Call emberps.torch.save for each state that you serve"
         )
     return [] if has_hook else doubts
