@@ -1,5 +1,6 @@
 """Predictor, on the state that emberps.torch.save stores."""
 
+import gc
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ import emberps
 import emberps.torch
 import pytest
 import torch
-from emberps.torch import Predictor, convert, save
+from emberps.torch import Predictor, convert, save, to_plain
 from torch import nn
 
 from whole_model import IDS, Model, build, scores, train
@@ -130,3 +131,50 @@ def test_saved_state_of_another_shape_is_refused(servers, ps):
     save(ps, "shape", build(ps, "beside")[0], overwrite=True)
     with emberps.connect(servers, read_only=True) as reader, pytest.raises(ValueError, match="has shape"):
         Predictor(convert(Model(hidden=5), reader))(IDS)
+
+
+def test_a_model_that_outlives_its_optimizer_is_not_set_back_to_its_last_save(ps):
+    model, optimizers, schedulers = build(ps, "behind")
+    save(ps, "early", model, optimizers, overwrite=True)
+    train(model, optimizers, schedulers)
+    del optimizers, schedulers
+    gc.collect()
+    expected = scores(model)
+    assert Predictor(model)(IDS).tolist() == expected
+
+
+def test_a_later_checkpoint_that_holds_no_model_warns(tmp_path):
+    flags = {"checkpoint_dir": tmp_path, "cache_mb": 16}
+    with emberps.LocalCluster(**flags) as cluster, emberps.connect(cluster.servers, mode="sync") as ps:
+        model, optimizers, schedulers = build(ps, "behind")
+        save(ps, "early", model, optimizers)
+        train(model, optimizers, schedulers)
+        later = emberps.torch.Checkpoints(ps).state_dict()["checkpoint"]
+    with emberps.LocalCluster(serve=later, **flags) as cluster, pytest.warns(UserWarning, match="save of 'early'"):
+        predictor_of(emberps.connect(cluster.servers, read_only=True))(IDS)
+
+
+def test_a_parameter_with_no_values_needs_no_table(ps):
+    model = nn.Identity()
+    model.where = nn.Parameter(torch.empty(0))
+    assert Predictor(model, ps=ps)(3) == 3
+
+
+def test_models_that_were_saved_together_are_served_apart(servers, ps):
+    models = nn.ModuleList(convert(Model(seed), ps, prefix=f"{seed}.") for seed in (3, 4))
+    models[1](IDS)
+    save(ps, "both", models, overwrite=True)
+    with emberps.connect(servers, read_only=True) as reader:
+        assert Predictor(convert(Model(), reader, prefix="4."))(IDS).tolist() == scores(models[1])
+
+
+@pytest.mark.parametrize("dense", ["servers", "behind"])
+def test_to_plain_warns_until_a_readers_model_has_been_loaded(servers, ps, dense):
+    model, optimizers, schedulers = build(ps, dense)
+    train(model, optimizers, schedulers)
+    save(ps, "trained", model, optimizers, overwrite=True)
+    with emberps.connect(servers, read_only=True) as reader:
+        with pytest.warns(UserWarning, match=r"layers\.2\.weight.*refresh"):
+            to_plain(convert(Model(), reader))
+        Predictor(served := convert(Model(seed=1), reader)).refresh()
+        assert scores(to_plain(served)) == scores(model)

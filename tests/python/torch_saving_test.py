@@ -97,6 +97,30 @@ def test_tied_and_lazy_parameters_come_back(ps, name):
     assert torch.equal(other(inputs), expected)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_copy_that_has_the_prefix_of_its_original_comes_back(ps, name, order):
+    model = emberps.torch.convert(Model(), ps, prefix="student.")
+    average = copy.deepcopy(model)
+    both = nn.ModuleList([model, average][::order])
+    optimizer = emberps.torch.Optimizer(ps, model, dense=emberps.SGD(lr=0.1))
+    train(model, [optimizer], [])
+    save(ps, name, both, optimizer)
+    expected = [copy.deepcopy(each.layers[0].state_dict()) for each in both]
+    train(model, [optimizer], [])
+    average.layers[0].bias.data.fill_(7)
+    load(ps, name, both, optimizer)
+    assert_close([each.layers[0].state_dict() for each in both], expected, rtol=0, atol=0)
+    train(model, [optimizer], [])
+
+
+def test_a_dense_part_on_the_meta_device_is_refused(ps, name):
+    save(ps, name, nn.Linear(2, 2))
+    declared = nn.Linear(2, 2, device="meta")
+    for call in (lambda: load(ps, name, declared), emberps.torch.Predictor(declared, ps=ps).refresh):
+        with pytest.raises(emberps.FailedPreconditionError, match="meta.*to_empty"):
+            call()
+
+
 def test_state_beyond_the_limit_of_extra(ps, name):
     model = nn.Linear(2000, 1000)
     optimizer = torch.optim.AdamW(model.parameters())

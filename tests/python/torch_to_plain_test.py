@@ -95,7 +95,7 @@ def test_rows_that_are_not_stored_are_those_that_eval_reads(ps, servers):
     ids = torch.arange(8)
     expected = model.eval().items(ids)
     assert expected[1:].all()
-    with emberps.connect(servers, read_only=True) as reader:
+    with emberps.connect(servers, read_only=True) as reader, pytest.warns(UserWarning, match="only the rows"):
         assert_close(to_plain(convert(Model("meta"), reader)).items(ids), expected)
     assert_close(to_plain(model).items(ids), expected)
 

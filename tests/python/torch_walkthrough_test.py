@@ -12,7 +12,9 @@ PAGE = (Path(__file__).parents[2] / "docs/pytorch.md").read_text()
 
 
 def test_it_trains_resumes_and_serves(tmp_path):
-    for name, code in zip(("model", "train", "serve"), re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL), strict=False):
+    for name, code in zip(
+        ("model", "train", "serve"), re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL), strict=False
+    ):
         (tmp_path / f"{name}.py").write_text(code)
     train, serve = re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].splitlines()
     programs = {"ps_ctl": program("ps_ctl"), "python": sys.executable}

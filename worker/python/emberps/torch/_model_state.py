@@ -13,7 +13,7 @@ from emberps._client import Client
 from emberps._errors import InvalidArgumentError, NotFoundError
 from emberps._types import Floats
 from emberps.torch._names import table_names
-from emberps.torch._tensors import fill
+from emberps.torch._tensors import fill, refuse_meta
 
 Shape = list[int] | None
 
@@ -28,8 +28,15 @@ class ModelState:
         # A wrapper's hook may have taken its part out of the keys already.
         self._names |= {each.key: each for each in self._names.values() if each.key not in self._names}
         self._state_dict = model.state_dict(keep_vars=True)
-        self._keys = {self._name_of(key): key for key in self._state_dict}
+        self._keys: dict[str, str] = {}
+        for key in self._state_dict:
+            # A deep copy within the model, such as a moving average, has the prefix and so the names of its original.
+            name = self._name_of(key)
+            while name in self._keys:
+                name += " (copy)"
+            self._keys[name] = key
         self.entries: dict[str, Any] = {name: self._state_dict[key] for name, key in self._keys.items()}
+        refuse_meta({key: each for key, each in self._state_dict.items() if isinstance(each, Tensor)})
 
     def check_shapes(self, saved: Mapping[str, Shape], source: str) -> None:
         for name, shape in shapes_of(self.entries).items():

@@ -45,7 +45,7 @@ class TableName:
 
 
 def table_names(model: nn.Module, prefix: str = "") -> dict[str, TableName]:
-    """Maps each path of `named_modules`, `named_parameters` and `named_buffers` to its names.
+    """Maps each path of `named_modules`, `named_parameters`, `named_buffers` and extra state to its names.
 
     Wrappers add nothing to a name, and below a module that has a prefix, names restart from that prefix. The root
     itself is named "embedding", since it has a table only if it is one. `prefix` gives the names that would follow
@@ -88,7 +88,7 @@ def _walk(module: nn.Module, path: str, key: str, prefix: str, name: str) -> Ite
     if _PREFIX in vars(module):
         prefix, name = vars(module)[_PREFIX], ""
     yield path, key, prefix, name
-    for part in (*module._parameters, *module._buffers):
+    for part in (*module._parameters, *module._buffers, "_extra_state"):
         yield _join(path, part), _join(key, part), prefix, _join(name, part)
     wrapped = _wrapped_attribute(module)
     for part, child in module._modules.items():

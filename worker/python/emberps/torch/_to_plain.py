@@ -13,11 +13,13 @@ from emberps._client import open_clients
 from emberps._errors import FailedPreconditionError, InvalidArgumentError
 from emberps.torch._fusion import unfuse_lookups
 from emberps.torch._modules import EmbeddingBag, EmbeddingCollection
-from emberps.torch._names import remove_prefixes
+from emberps.torch._names import listed, remove_prefixes
 from emberps.torch._optimizer import Optimizer
 from emberps.torch._replace import Model, replace_modules, warn_of_leftovers
 from emberps.torch._replica import Replica
+from emberps.torch._served_state import unloaded_parameters
 from emberps.torch._table_module import TableModule, table_modules
+from emberps.torch._warnings import warn
 
 _BLOCK_FLOATS = 1 << 22
 
@@ -39,8 +41,14 @@ def to_plain(model: Model) -> Model:
     ours = table_modules(model)
     sizes = {module: _row_count(module) for module in ours.values()}
     _check_memory(sizes)
-    for ps in {module._ps for module in ours.values() if not module._ps.read_only}:
-        ps.flush()
+    for ps in {module._ps for module in ours.values()}:
+        if not ps.read_only:
+            ps.flush()
+        elif unloaded := unloaded_parameters(ps, model):
+            warn(
+                f"to_plain fetches only the rows, and the servers hold other values for {listed(unloaded)} than the "
+                "model. To load those too, call emberps.torch.Predictor(model).refresh() first"
+            )
 
     replacements: dict[nn.Module, nn.Module] = {}
     weights: dict[object, nn.Parameter] = {}
