@@ -35,6 +35,23 @@ def test_a_resumed_run_equals_one_that_was_not_stopped(tmp_path, dense, package)
         assert run(ps, resume=tmp_path / "files/epoch=1.ckpt") == expected
 
 
+def test_a_run_goes_on_from_the_end_of_validation(ps, tmp_path):
+    def run(**options):
+        return scores(fit(ps, tmp_path, "behind", check_val_every_n_epoch=2, **options)[1].model)
+
+    assert run() == run(resume=tmp_path / "epoch=1.ckpt")
+
+
+def test_workers_that_choose_different_epochs_are_refused(servers, tmp_path):
+    def work(ps):
+        module = make_module(pl, ps, "servers")
+        module.losses = [(3, 1, 2), (3, 4, 1)][ps.rank]
+        with pytest.raises(emberps.Error, match=["failed on rank 1", "different epochs"][ps.rank]):
+            make_trainer(pl, ps, tmp_path / str(ps.rank), {"monitor": "loss"}).fit(module, loader(), loader())
+
+    run_workers(servers, work)
+
+
 def test_dropout_goes_on_from_the_middle_of_an_epoch(ps, tmp_path):
     def run(resume):
         module = make_module(pl, ps, "servers")

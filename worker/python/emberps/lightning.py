@@ -13,7 +13,7 @@ from typing import Any
 from emberps._client import Client
 from emberps._errors import InvalidArgumentError
 from emberps.torch._checkpoint_names import CheckpointNames, Reference
-from emberps.torch._collectives import all_or_none
+from emberps.torch._collectives import all_or_none, broadcast
 from emberps.torch._random_state import set_random_state
 from emberps.torch._replica import Replica
 from emberps.torch._snapshot import check_can_train, new_id, read_outline, restore_beside_framework, write_snapshot
@@ -93,6 +93,11 @@ class Checkpoints(_Callback):  # type: ignore[misc]
             set_random_state(self._generators)
         self._generators = None
 
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        # After a file from the end of validation, Lightning starts a loader only to end that epoch.
+        if self._generators:
+            set_random_state(self._generators)
+
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         # Lightning raises SIGTERMException on every rank at the same step.
         self._may_be_alone = self._ps.world_size > 1 and type(exception).__name__ != "SIGTERMException"
@@ -109,6 +114,13 @@ class Checkpoints(_Callback):  # type: ignore[misc]
         if self._may_be_alone:
             warn(f"{filepath} is not written, since a save needs every worker. Resume from an earlier checkpoint")
             return
+        with all_or_none(self._ps, "saving"):
+            epoch = trainer.current_epoch.to_bytes(8, "little")
+            if broadcast(self._ps, epoch) != epoch:
+                raise InvalidArgumentError(
+                    "the workers save in different epochs, so their files would name the wrong rows: monitor a value "
+                    "that is the same on all of them, as with strategy='ddp' and self.log(sync_dist=True)"
+                )
         path, snapshot_id = _normalized(filepath), new_id(self._ps)
         reference = Reference(self._names.choose(snapshot_id), snapshot_id)
         model = trainer.lightning_module
