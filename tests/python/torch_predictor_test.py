@@ -47,7 +47,7 @@ def test_each_checkpoint_and_serving_copy_gives_its_trained_scores(saved):
             reader.serve(name)
             assert predictor(IDS).tolist() == pytest.approx(expected[name], abs=0.05 if name in COPIES[1:] else 0)
         reader.serve("plain")
-        with pytest.warns(UserWarning, match=r"frozen\.weight.* at the save of 'int8', but the servers hold a later"):
+        with pytest.warns(UserWarning, match=r"frozen\.weight.* at the save of 'int8', but the servers may hold"):
             predictor(IDS)
 
 

@@ -5,6 +5,7 @@ import copy
 import pickle
 import random
 import uuid
+import warnings
 
 import emberps
 import emberps.torch
@@ -99,6 +100,7 @@ def test_tied_and_lazy_parameters_come_back(ps, name):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_copy_that_has_the_prefix_of_its_original_comes_back(ps, name, order):
+    warnings.filterwarnings("ignore", "Ember: a model and its deep copies")
     model = emberps.torch.convert(Model(), ps, prefix="student.")
     average = copy.deepcopy(model)
     both = nn.ModuleList([model, average][::order])
@@ -233,6 +235,33 @@ def test_each_rank_gets_its_own_state_back(servers, name):
 
     assert run_workers(servers, save_and_load) == [(10, 0), (11, 1)]
     assert run_workers(servers, only_load, world_size=3) == [(10, 0), (11, 1), (10, 0)]
+
+
+def test_in_geo_the_servers_dense_values_are_the_ones_that_come_back(servers, name):
+    def work(ps):
+        model, optimizers, _ = build(ps)
+        train(model, optimizers, [])
+        save(ps, name, model, optimizers)
+        load(ps, name, model, optimizers)
+        assert model.layers[2].bias.tolist() == ps.dense_table("layers.2.bias").lookup().tolist()
+        ps.barrier()
+        train(model, optimizers, [])
+        ps.barrier()
+        # What Predictor loads is no edit of the user's, so the next step has nothing to warn of.
+        emberps.torch.Predictor(model).refresh()
+        train(model, optimizers, [], steps=1)
+
+    run_workers(servers, work, mode="geo")
+
+
+def test_a_save_by_one_of_two_workers_is_not_silent(servers, name):
+    def save_on(rank):
+        run_workers(servers, lambda ps: (ps.barrier(), ps.rank == rank and save(ps, name, nn.Linear(2, 2))))
+
+    with pytest.raises(emberps.FailedPreconditionError, match="rank 0 has left"):
+        save_on(1)
+    with pytest.warns(UserWarning, match="only 1 of 2 workers"):
+        save_on(0)
 
 
 @pytest.mark.parametrize("failing", [0, 1])

@@ -13,6 +13,7 @@ from emberps._client import Client
 from emberps._errors import InvalidArgumentError, NotFoundError
 from emberps._types import Floats
 from emberps.torch._names import table_names
+from emberps.torch._replica import Replica
 from emberps.torch._tensors import fill, refuse_meta
 
 Shape = list[int] | None
@@ -60,7 +61,7 @@ class ModelState:
 
     def beyond(self, dense: Mapping[str, Floats]) -> dict[str, Any]:
         """The entries that `dense` does not give. A table may be left from a job that trained it on the servers."""
-        return self.without({name for name, values in dense.items() if _equals(self.entries[name], values)})
+        return self.without({name for name, values in dense.items() if self._is_given(self.entries[name], values)})
 
     def load(self, saved: Mapping[str, Any], dense: Mapping[str, Floats]) -> None:
         """Gives the model those of the entries that it has. `saved` prevails, as `beyond` implies."""
@@ -72,6 +73,7 @@ class ModelState:
             if not _is_shaped(entry := self.entries[name]):
                 entry.materialize(values.shape)
             fill(entry, values)
+        Replica.of(self._ps).on_loaded(self.entries[name] for name in dense)
         chosen = {self._keys[name]: value for name, value in saved.items() if name in self._keys}
         if not chosen:
             return
@@ -79,6 +81,14 @@ class ModelState:
         state = OrderedDict(chosen)
         state._metadata = self._state_dict._metadata  # type: ignore[attr-defined]
         self._model.load_state_dict(state, strict=False)
+
+    def _is_given(self, parameter: Tensor, values: Floats) -> bool:
+        # In geo, a worker's values differ from the table's even after a barrier, and the table's are the model.
+        if mirror := Replica.of(self._ps)._dense.get(id(parameter)):
+            return not mirror.edited()
+        stored = torch.from_numpy(values)
+        same_shape = values.shape == (tuple(parameter.shape) or (1,))
+        return same_shape and torch.equal(parameter.detach().cpu(), stored.view(parameter.shape).to(parameter.dtype))
 
     def _name_of(self, key: str) -> str:
         if key in self._names:
@@ -101,9 +111,3 @@ def digests(dense: Mapping[str, Floats]) -> dict[str, bytes]:
 
 def _is_shaped(value: object) -> bool:
     return isinstance(value, Tensor) and not isinstance(value, nn.UninitializedParameter | nn.UninitializedBuffer)
-
-
-def _equals(parameter: Tensor, values: Floats) -> bool:
-    stored = torch.from_numpy(values)
-    same_shape = values.shape == (tuple(parameter.shape) or (1,))
-    return same_shape and torch.equal(parameter.detach().cpu(), stored.view(parameter.shape).to(parameter.dtype))

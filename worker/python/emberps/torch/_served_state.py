@@ -48,7 +48,7 @@ def load_served_state(ps: Client, model: nn.Module, *, has_hook: bool) -> list[s
     if stored and saved and (changed or (not dense and _serves_other_than(ps, stored["id"]))):
         doubts.append(
             f"Predictor has {listed(saved)} as they were at the save of {stored['name']!r}, but the servers "
-            "hold a later state of the model. Call emberps.torch.save for each state that you serve"
+            "may hold a later state of the model. Call emberps.torch.save for each state that you serve"
         )
     return [] if has_hook else doubts
 

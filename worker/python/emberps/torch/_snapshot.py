@@ -21,6 +21,7 @@ from emberps.torch._random_state import random_state
 from emberps.torch._replica import Replica
 from emberps.torch._serialization import dumps, loads
 from emberps.torch._state_tables import ModelTable, TrainingTable
+from emberps.torch._warnings import warn
 
 # The parts that inference needs. Rank 0's are in the model table.
 _MODEL_PARTS = ("parameters", "buffers")
@@ -58,7 +59,7 @@ def write_snapshot(
 ) -> None:
     """Without a model, the model table stays as it is."""
     training = TrainingTable(ps)
-    ps.barrier()
+    _gather_savers(ps)
     with all_or_none(ps, "saving"):
         state = ModelState(ps, nn.Module() if model is None else model)
         dense = state.read_dense()
@@ -149,6 +150,19 @@ def restore_beside_framework(ps: Client, name: str, outline: Outline) -> dict[st
     for group, lr in rates:
         group["lr"] = lr
     return parts.get("random")
+
+
+def _gather_savers(ps: Client) -> None:
+    """A barrier, which passes without the workers that have left the job."""
+    ps.barrier()
+    workers, has_rank_0 = ps.sum([1, ps.rank == 0])
+    if not has_rank_0:
+        raise FailedPreconditionError("rank 0 has left the job, and a save needs its state: have every worker save")
+    if workers < ps.world_size:
+        warn(
+            f"only {workers:.0f} of {ps.world_size} workers take part in this save. It waited for the others to leave "
+            "the job, and they trained on meanwhile. Have every worker make each save"
+        )
 
 
 def _without_copies_of_rank_0(ps: Client, parts: dict[str, bytes]) -> dict[str, bytes]:
