@@ -29,7 +29,7 @@ def is_unsupported_collection(module: nn.Module) -> bool:
 
 def table_configs(model: nn.Module) -> dict[nn.Module, Any]:
     """The TorchRec config of each embedding in the model's collections."""
-    configs = {}
+    configs: dict[nn.Module, Any] = {}
     for module in model.modules():
         classes = _torchrec_classes(module)
         collection: Any = module
