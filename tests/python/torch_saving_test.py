@@ -5,6 +5,7 @@ import copy
 import pickle
 import random
 import uuid
+import warnings
 
 import emberps
 import emberps.torch
@@ -60,7 +61,7 @@ def test_a_model_loads_without_its_optimizer_in_any_mode(servers, name, dense, s
         save(ps, name, model, optimizers, noise=(noise := torch.rand(5000)))
         expected = scores(model)
         train(model, optimizers, schedulers)
-        other = emberps.torch.convert(Model(seed=1), ps, emberps.Adam())
+        other = emberps.torch.convert(Model(seed=1), ps, if_exists="resume")
         generator = torch.get_rng_state()
         assert torch.equal(load(ps, name, other)["noise"], noise)
         assert scores(other) == expected
@@ -95,6 +96,31 @@ def test_tied_and_lazy_parameters_come_back(ps, name):
     save(ps, name, model, optimizer)
     load(ps, name, other)
     assert torch.equal(other(inputs), expected)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_copy_that_has_the_prefix_of_its_original_comes_back(ps, name, order):
+    warnings.filterwarnings("ignore", "Ember: a model and its deep copies")
+    model = emberps.torch.convert(Model(), ps, prefix="student.")
+    average = copy.deepcopy(model)
+    both = nn.ModuleList([model, average][::order])
+    optimizer = emberps.torch.Optimizer(ps, model, dense=emberps.SGD(lr=0.1))
+    train(model, [optimizer], [])
+    save(ps, name, both, optimizer)
+    expected = [copy.deepcopy(each.layers[0].state_dict()) for each in both]
+    train(model, [optimizer], [])
+    average.layers[0].bias.data.fill_(7)
+    load(ps, name, both, optimizer)
+    assert_close([each.layers[0].state_dict() for each in both], expected, rtol=0, atol=0)
+    train(model, [optimizer], [])
+
+
+def test_a_dense_part_on_the_meta_device_is_refused(ps, name):
+    save(ps, name, nn.Linear(2, 2))
+    declared = nn.Linear(2, 2, device="meta")
+    for call in (lambda: load(ps, name, declared), emberps.torch.Predictor(declared, ps=ps).refresh):
+        with pytest.raises(emberps.FailedPreconditionError, match="meta.*to_empty"):
+            call()
 
 
 def test_state_beyond_the_limit_of_extra(ps, name):
@@ -146,13 +172,13 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing(ps, name):
             load(ps, name, other, *arguments, **keywords)
         assert scores(model) == expected
 
-    refused(r"frozen.weight has shape \[6, 8\]", emberps.torch.convert(Model(hidden=5), ps, emberps.Adam()))
-    refused("has state that the model lacks: floor", model.ids)
+    refused(r"frozen.weight has shape \[6, 8\]", emberps.torch.convert(Model(hidden=5), ps, if_exists="resume"))
+    refused("has state that the model lacks: 'floor'", model.ids)
     larger = copy.deepcopy(model)
     larger.more = nn.Linear(1, 1)
-    refused("lacks: more.weight, more.bias", larger)
+    refused("lacks: 'more.weight', 'more.bias'", larger)
     larger.more = emberps.torch.Embedding(ps, "more", 2)
-    refused("tables that .* lacks: more", larger)
+    refused("tables that .* lacks: 'more'", larger)
     refused("has the optimizers", model, optimizers[::-1])
     refused("another order", model, [optimizers[0], torch.optim.AdamW(list(model.layers.parameters())[::-1])])
     refused("has the schedulers", model, optimizers, scheduler=schedulers[0])
@@ -209,6 +235,33 @@ def test_each_rank_gets_its_own_state_back(servers, name):
 
     assert run_workers(servers, save_and_load) == [(10, 0), (11, 1)]
     assert run_workers(servers, only_load, world_size=3) == [(10, 0), (11, 1), (10, 0)]
+
+
+def test_in_geo_the_servers_dense_values_are_the_ones_that_come_back(servers, name):
+    def work(ps):
+        model, optimizers, _ = build(ps)
+        train(model, optimizers, [])
+        save(ps, name, model, optimizers)
+        load(ps, name, model, optimizers)
+        assert model.layers[2].bias.tolist() == ps.dense_table("layers.2.bias").lookup().tolist()
+        ps.barrier()
+        train(model, optimizers, [])
+        ps.barrier()
+        # What Predictor loads is no edit of the user's, so the next step has nothing to warn of.
+        emberps.torch.Predictor(model).refresh()
+        train(model, optimizers, [], steps=1)
+
+    run_workers(servers, work, mode="geo")
+
+
+def test_a_save_by_one_of_two_workers_is_not_silent(servers, name):
+    def save_on(rank):
+        run_workers(servers, lambda ps: (ps.barrier(), ps.rank == rank and save(ps, name, nn.Linear(2, 2))))
+
+    with pytest.raises(emberps.FailedPreconditionError, match="rank 0 has left"):
+        save_on(1)
+    with pytest.warns(UserWarning, match="only 1 of 2 workers"):
+        save_on(0)
 
 
 @pytest.mark.parametrize("failing", [0, 1])

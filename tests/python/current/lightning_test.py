@@ -35,6 +35,23 @@ def test_a_resumed_run_equals_one_that_was_not_stopped(tmp_path, dense, package)
         assert run(ps, resume=tmp_path / "files/epoch=1.ckpt") == expected
 
 
+def test_a_run_goes_on_from_the_end_of_validation(ps, tmp_path):
+    def run(**options):
+        return scores(fit(ps, tmp_path, "behind", check_val_every_n_epoch=2, **options)[1].model)
+
+    assert run() == run(resume=tmp_path / "epoch=1.ckpt")
+
+
+def test_workers_that_choose_different_epochs_are_refused(servers, tmp_path):
+    def work(ps):
+        module = make_module(pl, ps, "servers")
+        module.losses = [(3, 1, 2), (3, 4, 1)][ps.rank]
+        with pytest.raises(emberps.Error, match=["failed on rank 1", "different epochs"][ps.rank]):
+            make_trainer(pl, ps, tmp_path / str(ps.rank), {"monitor": "loss"}).fit(module, loader(), loader())
+
+    run_workers(servers, work)
+
+
 def test_dropout_goes_on_from_the_middle_of_an_epoch(ps, tmp_path):
     def run(resume):
         module = make_module(pl, ps, "servers")
@@ -110,7 +127,8 @@ def test_one_worker_saves_on_an_exception(ps, tmp_path):
         trainer.fit(module, loader(), loader())
     expected = scores(module.model)
     module.fail_at = None
-    make_trainer(pl, ps, tmp_path / "later", {}, max_epochs=1).fit(module.train(), loader(), loader())
+    with pytest.warns(UserWarning, match="goes on from the state"):
+        make_trainer(pl, ps, tmp_path / "later", {}, max_epochs=1).fit(module.train(), loader(), loader())
     assert scores(module.model) != expected
     trainer.test(module, loader(), ckpt_path=tmp_path / "epoch=0.ckpt", verbose=False)
     assert scores(module.model) == expected

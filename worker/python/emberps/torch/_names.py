@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from torch import nn
@@ -10,6 +10,7 @@ from torch import nn
 from emberps._errors import NotFoundError
 
 _PREFIX = "_emberps_prefix"
+_MOST_NAMES_SHOWN = 8
 # The attribute under which each wrapper keeps its module. Classes go by name, since PyTorch 1.13 lacks some of them.
 _WRAPPERS = {
     "OptimizedModule": "_orig_mod",
@@ -44,7 +45,7 @@ class TableName:
 
 
 def table_names(model: nn.Module, prefix: str = "") -> dict[str, TableName]:
-    """Maps each path of `named_modules`, `named_parameters` and `named_buffers` to its names.
+    """Maps each path of `named_modules`, `named_parameters`, `named_buffers` and extra state to its names.
 
     Wrappers add nothing to a name, and below a module that has a prefix, names restart from that prefix. The root
     itself is named "embedding", since it has a table only if it is one. `prefix` gives the names that would follow
@@ -54,6 +55,12 @@ def table_names(model: nn.Module, prefix: str = "") -> dict[str, TableName]:
         path: TableName(start + (name or "embedding"), key, path if path != key and not start else None)
         for path, key, start, name in _walk(model, "", "", prefix, "")
     }
+
+
+def listed(names: Collection[str]) -> str:
+    """The first few names, for a message."""
+    shown, more = ", ".join(map(repr, list(names)[:_MOST_NAMES_SHOWN])), len(names) - _MOST_NAMES_SHOWN
+    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def remove_prefixes(model: nn.Module) -> None:
@@ -81,7 +88,7 @@ def _walk(module: nn.Module, path: str, key: str, prefix: str, name: str) -> Ite
     if _PREFIX in vars(module):
         prefix, name = vars(module)[_PREFIX], ""
     yield path, key, prefix, name
-    for part in (*module._parameters, *module._buffers):
+    for part in (*module._parameters, *module._buffers, "_extra_state"):
         yield _join(path, part), _join(key, part), prefix, _join(name, part)
     wrapped = _wrapped_attribute(module)
     for part, child in module._modules.items():
