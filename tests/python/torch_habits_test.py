@@ -143,7 +143,7 @@ def test_clipping_an_earlier_list_warns_unless_the_rows_are_clipped_too(ps, clip
     expected = pytest.warns(UserWarning, match="Ember: the gradients of 'a', 'b', 'bag' were not clipped")
     with expected if rows_too == "never" else contextlib.nullcontext():
         optimizer.step()
-    assert {type(each) for each in model.parameters()} == {nn.Parameter}
+    assert type(model.a._gradients.empty).__bases__ == (nn.Parameter,)
 
 
 def test_a_penalty_over_the_parameters_warns(ps):

@@ -5,7 +5,6 @@ import copy
 import pickle
 import random
 import uuid
-import warnings
 
 import emberps
 import emberps.torch
@@ -100,7 +99,6 @@ def test_tied_and_lazy_parameters_come_back(ps, name):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_copy_that_has_the_prefix_of_its_original_comes_back(ps, name, order):
-    warnings.filterwarnings("ignore", "Ember: a model and its deep copies")
     model = emberps.torch.convert(Model(), ps, prefix="student.")
     average = copy.deepcopy(model)
     both = nn.ModuleList([model, average][::order])

@@ -115,7 +115,9 @@ class Reverse(torch.autograd.Function):
 @pytest.mark.parametrize("breaks", [False, True])
 def test_a_custom_function_compiles(ps, breaks):
     model, plain = twins(ps, lambda m, ids: Reverse.apply(m.a(ids), breaks) * m.b(ids))
-    assert_same_training(ps, model, plain, BATCHES, lambda m: torch.compile(m, backend="aot_eager", fullgraph=not breaks))
+    assert_same_training(
+        ps, model, plain, BATCHES, lambda m: torch.compile(m, backend="aot_eager", fullgraph=not breaks)
+    )
 
 
 def test_a_deferred_tensor_gives_no_pointer(ps):

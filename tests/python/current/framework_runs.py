@@ -7,7 +7,7 @@ import lightning.pytorch
 import torch
 import torch.distributed.checkpoint as dcp
 from torch import nn
-from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
 from whole_model import Model, build, train
 
@@ -23,10 +23,8 @@ class AppState:
         return {"model": model, "optimizers": optimizers}
 
     def load_state_dict(self, state):
-        # Once one optimizer has state, PyTorch expects some for the parameters of the other too.
-        options = StateDictOptions(strict=len(self.optimizers) == 1)
         saved = {"model_state_dict": state["model"], "optim_state_dict": state["optimizers"]}
-        set_state_dict(self.model, self.optimizers, **saved, options=options)
+        set_state_dict(self.model, self.optimizers, **saved)
 
 
 def run_dcp(ps, folder, dense, *, resume, key="ember", save=dcp.save):

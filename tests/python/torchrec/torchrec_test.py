@@ -98,7 +98,10 @@ def test_position_weights_are_trained_through_the_bags(ps):
         (ours, emberps.torch.Optimizer(ps, ours, dense=SGD)),
         (plain, torch.optim.SGD(plain.parameters(), lr=0.1)),
     ]:
-        model(features).values().sin().sum().backward()
+        before = ps.stats().pull_round_trips
+        loss = model(features).values().sin().sum()
+        assert ps.stats().pull_round_trips <= before + 1
+        loss.backward()
         optimizer.step()
     assert_close(to_plain(ours).state_dict(), plain.state_dict())
 

@@ -56,7 +56,12 @@ class Promise:
     __slots__ = ("device", "dtype", "error", "requires_grad", "shape", "source", "tensor")
 
     def __init__(
-        self, source: Source | None, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, requires_grad: bool
+        self,
+        source: Source | None,
+        shape: tuple[int, ...],
+        dtype: torch.dtype,
+        device: torch.device,
+        requires_grad: bool,
     ) -> None:
         self.source = source
         self.shape, self.dtype, self.device, self.requires_grad = shape, dtype, device, requires_grad

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from emberps import _native
 from emberps._tables import DenseTable
-from emberps.torch._names import TableName
+from emberps.torch._names import TableName, listed
 from emberps.torch._staging import HostBuffer, by_device, flatten, own_array
 from emberps.torch._warnings import warn
 
@@ -92,11 +92,6 @@ def warn_of_lost_edits(edited: Sequence[DenseParameter], mirrors: Sequence[Dense
             "replace the model's. Set weights with emberps.torch.warm_start, or train the dense parameters locally "
             "with Optimizer(ps, model, dense=torch.optim.Adam(model.parameters()))"
         )
-
-
-def listed(names: Sequence[str]) -> str:
-    shown = ", ".join(map(repr, names[:3]))
-    return shown if len(names) <= 3 else f"{shown} and {len(names) - 3} more"
 
 
 def _differing_from_their_copies(mirrors: Sequence[DenseParameter]) -> list[DenseParameter]:

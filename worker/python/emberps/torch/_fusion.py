@@ -41,10 +41,11 @@ class FusedLookups:
     def defer(self, request: Request) -> Tensor:
         if self._fetched and (rows := self._fetched.get(request.key)) and (output := rows.output(request)) is not None:
             return output
-        shape, bags = request.output_shape(), request.bags
-        if shape is None or (bags and bags.weights is not None and bags.weights.requires_grad):
+        if (shape := request.output_shape()) is None:
             return self.outputs_of([request])[0]
-        promise = Promise(self, shape, request.dtype, request.device, request.gets_gradient)
+        weights = request.bags.weights if request.bags else None
+        requires_grad = request.gets_gradient or (weights is not None and weights.requires_grad)
+        promise = Promise(self, shape, request.dtype, request.device, requires_grad)
         with self._lock:
             if (mode := _autograd_mode()) != self._mode:
                 self.settle()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from emberps._client import Client
-from emberps.torch._patterns import listing
+from emberps.torch._names import listed
 from emberps.torch._replica import Replica
 from emberps.torch._server_group import Group
 from emberps.torch._table_module import TableModule
@@ -36,7 +36,7 @@ class LocalOptimizer:
         self._was_given_rows = len(omitted) < len(embeddings)
         if self._was_given_rows and (trained := [each.table.name for each in omitted if not each.freeze]):
             warn(
-                f"the servers train {listing(trained)}, although the local optimizer was given only the other "
+                f"the servers train {listed(trained)}, although the local optimizer was given only the other "
                 "embeddings. To freeze an embedding, call its requires_grad_(False)"
             )
         for group in list(optimizer.param_groups):

@@ -41,6 +41,8 @@ class Optimizer(torch.optim.Optimizer):
     Of a group that the servers train, only "lr" can change.
     """
 
+    _leaves_dense = False
+
     # Lightning calls the methods on a proxy, which would keep what they assign. So what changes is in other objects.
 
     def __init__(
@@ -66,6 +68,7 @@ class Optimizer(torch.optim.Optimizer):
         entries = stepper.make_entries()
         super().__init__(entries or [{"params": []}], {})
         self._groups = entries
+        self._leaves_dense = rule is None and local is None
         self._stepper = stepper
         self._server_parameter_ids = [id(each) for entry in entries for each in entry["params"]]
         # What the first step has yet to look at.
@@ -86,7 +89,7 @@ class Optimizer(torch.optim.Optimizer):
         replica.optimizers.add(self)
         for module in stepper.embeddings:
             module._optimizers.add(self)
-            module._has_other_optimizer = rule is None and local is None
+            module._has_other_optimizer = self._leaves_dense
             module._usage.watch(module._gradients)
         fuse_lookups(model)
 
@@ -181,7 +184,11 @@ class Optimizer(torch.optim.Optimizer):
     def state_dict(self) -> StateDict:
         """The groups, and the local optimizer's state. The tables' state is in the servers' checkpoints."""
         if not self._local:
-            return super().state_dict()
+            state_dict = super().state_dict()
+            # Once another optimizer has state, torch.distributed.checkpoint wants some for every parameter.
+            if self._leaves_dense:
+                state_dict["state"] = {index: {} for index in range(len(self._groups))} | state_dict["state"]
+            return state_dict
         for hook in self._hooks("state_dict_pre"):
             hook(self)
         return self._through_hooks("state_dict_post", self._local.state_dict(self.param_groups))

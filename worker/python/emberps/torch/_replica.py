@@ -49,7 +49,7 @@ class RowReader(Protocol):
     def _forget_prefetches(self) -> None:
         """Drops the rows that were fetched ahead."""
 
-    def _on_rows_replaced(self) -> None:
+    def _on_rows_replaced(self, event: object) -> None:
         """A restore or a warm start has given the table the rows that the user asked for."""
 
 
@@ -225,8 +225,9 @@ class Replica(ClientListener):
         for optimizer in self.optimizers:
             with _unless_dropped():
                 optimizer._on_restore()
+        event = object()
         for embedding in self.embeddings:
-            embedding._on_rows_replaced()
+            embedding._on_rows_replaced(event)
 
     def forget_prefetches(self) -> None:
         for embedding in self.embeddings:

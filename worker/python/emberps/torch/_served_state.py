@@ -70,8 +70,7 @@ def _is_trained_here(ps: Client, model: nn.Module) -> bool:
     trained = {id(each) for group in groups for each in group["params"]}
     # The optimizer may be gone by now, as when the function that trained has returned.
     return any(id(each) in trained for each in model.parameters()) or any(
-        module._optimizers or (module._usage._history.changes and not module._usage._restored)
-        for module in table_modules(model).values()
+        module._optimizers or module._usage.trained_since_restore for module in table_modules(model).values()
     )
 
 

@@ -15,9 +15,9 @@ from emberps._errors import FailedPreconditionError, InvalidArgumentError
 from emberps._specs import IfExists, OptimizerSpec
 from emberps._tables import Table
 from emberps._types import Counts, Ids
-from emberps.torch._dense import DenseParameter, listed, refresh, warn_of_lost_edits
+from emberps.torch._dense import DenseParameter, refresh, warn_of_lost_edits
 from emberps.torch._model_watch import ModelWatch
-from emberps.torch._names import TableName, table_names
+from emberps.torch._names import TableName, listed, table_names
 from emberps.torch._replica import Replica, exists
 from emberps.torch._server_group import Group, ServerGroup
 from emberps.torch._staging import finiteness_of, to_host

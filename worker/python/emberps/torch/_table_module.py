@@ -227,9 +227,9 @@ class TableModule(nn.Module):
     def _forget_prefetches(self) -> None:
         self._prefetched.clear()
 
-    def _on_rows_replaced(self) -> None:
+    def _on_rows_replaced(self, event: object) -> None:
         self._forget_prefetches()
-        self._usage.on_rows_replaced()
+        self._usage.on_rows_replaced(event)
 
     def _drop_gradients(self) -> None:
         self._gradients.clear()

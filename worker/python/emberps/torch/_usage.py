@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from emberps.torch._gradients import PendingGradients
-from emberps.torch._patterns import listing
+from emberps.torch._names import listed
 from emberps.torch._warnings import warn
 
 # Looking at gradients takes a pass or two, and accumulating them seldom takes this many.
@@ -66,6 +66,7 @@ class _History:
     def __init__(self) -> None:
         self.name = uuid.uuid4().hex
         self.changes = 0
+        self.last_replacement: object = None
 
 
 class Usage:
@@ -93,6 +94,10 @@ class Usage:
     @property
     def version(self) -> str:
         return f"{self._history.name}-{self._history.changes}"
+
+    @property
+    def trained_since_restore(self) -> bool:
+        return self._history.changes > 0 and not self._restored
 
     def doubt(self, message: str) -> None:
         """Warns at the next lookup, unless the rows are replaced first."""
@@ -137,7 +142,8 @@ class Usage:
         if self._stepped:
             self._passes = 0
         if trained:
-            self._change(restored=False)
+            self._history.changes += 1
+            self._changes_seen, self._restored = self._history.changes, False
         if self._called_in_eval:
             self._called_in_eval = False
             warn(
@@ -145,9 +151,12 @@ class Usage:
                 "Pass train_in_eval=True to train them as PyTorch would, or else freeze them or use torch.no_grad()"
             )
 
-    def on_rows_replaced(self) -> None:
+    def on_rows_replaced(self, event: object) -> None:
+        """One `event` may be reported to a module and its copies, and is one change."""
         self._doubts.clear()
-        self._change(restored=True)
+        self._history.changes += event is not self._history.last_replacement
+        self._history.last_replacement = event
+        self._changes_seen, self._restored = self._history.changes, True
 
     def on_state_dict_loaded(self, version: object, *, frozen: bool, restore_may_follow: bool) -> None:
         """`version` is what the state dict says of the rows that it went with."""
@@ -175,20 +184,15 @@ class Usage:
         }
         return [message for message, applies in found.items() if applies]
 
-    def _change(self, *, restored: bool) -> None:
-        self._history.changes += 1
-        self._changes_seen = self._history.changes
-        self._restored = restored
-
 
 def end_watches(usages: Sequence[Usage], *, has_gradients: bool) -> None:
     """Warns at an optimizer's first step of what has reached the empty weights instead of the rows."""
     awaiting = [usage._table for usage in usages if usage._awaits_backward]
     if has_gradients and awaiting and not any(usage._passes for usage in usages):
-        warn(_NO_GRADIENT.format(listing(awaiting)))
+        warn(_NO_GRADIENT.format(listed(awaiting)))
     tables: dict[str, list[str]] = {}
     for usage in usages:
         for message in usage._end_watch():
             tables.setdefault(message, []).append(usage._table)
     for message, names in tables.items():
-        warn(message.format(listing(names)))
+        warn(message.format(listed(names)))

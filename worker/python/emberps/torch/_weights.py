@@ -90,7 +90,7 @@ def warm_start(
     if ps.sum([float(refusal is not None)])[0]:
         raise refusal or InvalidArgumentError("rank 0 could not upload the embeddings; its error says why")
     for key in found.keys() & embeddings.keys():
-        embeddings[key]._on_rows_replaced()
+        embeddings[key]._on_rows_replaced(found)
         Replica.of(ps).stepped.discard(embeddings[key].table.name)
     for key in found.keys() & local.keys():
         local[key].data.copy_(found[key])
