@@ -340,3 +340,11 @@ def test_a_backward_pass_that_leaves_the_rows_out_warns(ps):
     model(IDS).sum().backward(inputs=list(model.parameters()))
     with pytest.warns(UserWarning, match="only dense parameters got gradients"):
         optimizer.step()
+
+
+def test_making_an_outdated_copy_plain_warns(ps):
+    model, plain = twins(ps, forward)
+    best = copy.deepcopy(model)
+    train(model, optimizers(ps, model, plain)[0], [IDS])
+    with pytest.warns(UserWarning, match="share the rows"):
+        emberps.torch.to_plain(best)

@@ -17,7 +17,9 @@ from emberps._scan import RowBatch, batches_of
 from emberps._specs import FileFormat, OptimizerSpec, Pooling, Progress, Seconds
 from emberps._types import Counts, Floats, Ids, Mask, Path
 
+# Making these anew for each table of each read would show in a small lookup.
 _FLOAT32 = np.dtype(np.float32)
+_PAIRS = (tuple, list)
 
 
 class Table:
@@ -276,6 +278,6 @@ def as_sparse(table: object) -> SparseTable:
 
 def as_read(read: object) -> tuple[SparseTable, ArrayLike]:
     """One of the pairs that `ps.pull` and `ps.lookup` take."""
-    if not isinstance(read, (tuple, list)) or len(read) != 2:
+    if not isinstance(read, _PAIRS) or len(read) != 2:
         raise InvalidArgumentError(f"each read must be a pair of a sparse table and its ids, not {type(read).__name__}")
     return as_sparse(read[0]), read[1]

@@ -30,6 +30,7 @@ RESHAPES = (
 _RESHAPES = {
     getattr(owner, name) for name in RESHAPES for owner in (Tensor, torch) if callable(getattr(owner, name, 0))
 }
+_SEQUENCES = (tuple, list)
 _PROPERTIES = ("device", "dtype", "is_cpu", "is_cuda", "is_sparse", "layout", "ndim", "requires_grad", "shape")
 _DESCRIPTIONS = {
     *(getattr(Tensor, name).__get__ for name in _PROPERTIES),
@@ -97,7 +98,7 @@ class DeferredTensor(Tensor):
 
     @staticmethod
     def of(promise: Promise) -> Tensor:
-        tensor = Tensor._make_wrapper_subclass(  # type: ignore[attr-defined]
+        tensor = Tensor._make_wrapper_subclass(
             DeferredTensor,
             promise.shape,
             dtype=promise.dtype,
@@ -118,7 +119,7 @@ class DeferredTensor(Tensor):
     ) -> Any:
         keywords = keywords or {}
         if is_compiling():
-            with torch._C.DisableTorchFunctionSubclass():  # type: ignore[attr-defined]
+            with torch._C.DisableTorchFunctionSubclass():
                 return function(*arguments, **keywords)
         if arguments and type(first := arguments[0]) is cls and first._promise.source is not None:
             if function in _DESCRIPTIONS:
@@ -137,7 +138,7 @@ class DeferredTensor(Tensor):
             arguments, keywords = resolve(arguments), resolve(keywords or {})
         return function(*arguments, **keywords)
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(self._tensor)
 
     @property
@@ -180,7 +181,7 @@ def resolve(value: Any) -> Any:
     kind = type(value)
     if kind is DeferredTensor:
         return value._promise.result()
-    if kind is dict or isinstance(value, (tuple, list)):
+    if kind is dict or isinstance(value, _SEQUENCES):
         old = value.values() if kind is dict else value
         new = [resolve(each) for each in old]
         if any(map(operator.is_not, old, new)):
@@ -193,12 +194,13 @@ def resolve_for_custom_functions() -> None:
     # PyTorch 1.13 inherits the method from a class in C++.
     inner = inspect.getattr_static(torch.autograd.Function, "apply")
 
-    def apply(cls: Any, *arguments: Any, **keywords: Any) -> Any:
-        if DeferredTensor in map(type, arguments):
+    def apply(cls: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        # The compiler's own functions insist on the classes that they were traced with.
+        if DeferredTensor in map(type, arguments) and not cls.__module__.startswith("torch._functorch"):
             arguments = resolve(arguments)
         return inner.__get__(None, cls)(*arguments, **keywords)
 
-    torch.autograd.Function.apply = classmethod(apply)  # type: ignore[assignment]
+    torch.autograd.Function.apply = classmethod(apply)
 
 
 @functools.lru_cache(maxsize=1024, typed=True)

@@ -48,7 +48,7 @@ class Rows:
         read = None if distinct or self.values is not None else _finished_read(request)
         if read is None:
             self.distinct = self.distinct or DistinctIds(ids, request.padding)
-            read = module.table, self.distinct.ids
+            read = (module.table, self.distinct.ids) if request.training else Slot(module.table, self.distinct.ids)
         else:
             self.distinct = None
         self.read: Any = read
@@ -62,7 +62,7 @@ class Rows:
             return tensor.clone()
         assert self.distinct.device_indices is not None
         padding = None if request.padding is None else len(self.distinct.ids)
-        # Activation checkpointing matches the tensors that two runs save, and may run this on either side of its border.
+        # Activation checkpointing compares what two runs save, and may run this on either side of its border.
         with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):
             return request.bags.pool(self.distinct.device_indices, tensor, padding)
 
@@ -123,20 +123,20 @@ class _Attach(torch.autograd.Function):
     """Puts many rows into the autograd graph as one node, whose backward pass gives the modules their gradients."""
 
     @staticmethod
-    def forward(context: Any, *inputs: Any) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, *inputs: Any, **_: Any) -> tuple[Tensor, ...]:
         group: Iterable[Rows] = inputs[1]
-        context.set_materialize_grads(False)
-        context.parts = []
+        ctx.set_materialize_grads(False)
+        ctx.parts = []
         for rows in group:
             request = rows.request
             distinct = rows.distinct or DistinctIds(request.ids, request.padding)
-            context.parts.append((request.module, bool(request.bags), distinct, request.counts(distinct)))
+            ctx.parts.append((request.module, bool(request.bags), distinct, request.counts(distinct)))
         # A tensor that was made in inference mode cannot join a graph.
         return tuple(rows.tensor.clone() if rows.tensor.is_inference() else rows.tensor.detach() for rows in group)
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor | None) -> tuple[None, None]:
-        for (module, summed, distinct, counts), gradient in zip(context.parts, gradients, strict=True):
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[None, None]:
+        for (module, summed, distinct, counts), gradient in zip(ctx.parts, gradients, strict=True):
             if gradient is None:
                 continue
             if summed:

@@ -157,8 +157,8 @@ class FusedForward:
         forward = self.__wrapped__
         # A shallow copy of the module, such as a replica of DataParallel's, has this same attribute.
         caller = sys._getframe(1).f_locals.get("self")
-        if caller is not self.module and isinstance(caller, nn.Module) and vars(caller).get("forward") is self:
-            forward = self.inner or functools.partial(type(caller).forward, caller)
+        if caller is not self.module and type(caller) is type(self.module) and vars(caller).get("forward") is self:
+            forward = self.inner or functools.partial(type(self.module).forward, caller)
         if _calls.current is not None:
             return forward(*arguments, **keywords)
         lookups = _calls.current = FusedLookups()

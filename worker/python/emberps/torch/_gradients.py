@@ -39,7 +39,7 @@ class _EmptyWeight(nn.Parameter):
     def follow(self, like: Tensor) -> None:
         """Takes the tensor's type and device."""
         self.grad = None
-        Tensor.data.__set__(self, like.new_empty(_EMPTY_SHAPE))  # type: ignore[attr-defined]
+        Tensor.data.__set__(self, like.new_empty(_EMPTY_SHAPE))
 
 
 # On a GPU, an optimizer that meets a parameter of an unknown class steps all its parameters one by one.

@@ -1,9 +1,10 @@
 """Fuses the lookups of a graph while torch.compile traces it, as deferred tensors do when the model runs eagerly."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx.graph import Graph
+from torch.fx.node import Node
 
 from emberps.torch._deferred import RESHAPES
 
@@ -50,11 +51,11 @@ def _followers(lookup: Node, later: list[Node]) -> list[Node] | None:
 
 def _merge(graph: Graph, earlier: Node, last: Node, followers: list[Node]) -> None:
     shift = len(last.meta["example_value"])
-    lists = ([*own, *added] for own, added in zip(last.args[:_LISTS], earlier.args, strict=False))
-    last.args = (*lists, *last.args[_LISTS:])
+    pairs: Any = zip(last.args[:_LISTS], earlier.args, strict=False)
+    last.args = (*([*own, *added] for own, added in pairs), *last.args[_LISTS:])
     last.meta["example_value"] = [*last.meta["example_value"], *earlier.meta["example_value"]]
     for user in list(earlier.users):
-        user.args = (last, user.args[1] + shift)
+        user.args = (last, cast(int, user.args[1]) + shift)
     for node in reversed(followers):
         last.append(node)
     graph.erase_node(earlier)

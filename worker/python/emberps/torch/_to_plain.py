@@ -53,6 +53,7 @@ def to_plain(model: Model) -> Model:
     replacements: dict[nn.Module, nn.Module] = {}
     weights: dict[object, nn.Parameter] = {}
     for module, count in sizes.items():
+        module._usage.on_lookup(wants_gradient=False, gets_gradient=False)
         # Modules of one table go on sharing their rows.
         key = (module._ps, module.table.name, count, module.freeze, module._output_like.dtype)
         if key not in weights:
