@@ -36,6 +36,11 @@ class Model(nn.Module):
 
 
 class Wrapper(nn.DataParallel):
+    def __init__(self, module):
+        # DataParallel itself would move the module to a GPU.
+        nn.Module.__init__(self)
+        self.module = module
+
     def forward(self):
         return self.module()
 

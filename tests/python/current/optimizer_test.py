@@ -56,7 +56,8 @@ def test_a_distributed_checkpoint_takes_no_step_on_the_servers(ps, tmp_path, den
     dcp.load(state := get_optimizer_state_dict(model, second, options=options), checkpoint_id=tmp_path)
     set_optimizer_state_dict(model, second, state, options=options)
     assert (ps.stats().batches, model[0].table.lr) == (3, 0.1)
-    assert_close(second.state_dict()["state"], first.state_dict()["state"])
+    # Some releases load an empty entry for a parameter that has no state.
+    assert_close(*({key: its for key, its in each.state_dict()["state"].items() if its} for each in (second, first)))
     train(model, second)
     assert model[0].table.lr == 0.25
 

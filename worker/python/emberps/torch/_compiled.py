@@ -1,4 +1,4 @@
-"""Lookups as operators of a graph that torch.compile builds. It needs PyTorch 2.4."""
+"""Lookups as operators of a graph that torch.compile builds."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -8,19 +8,20 @@ from torch import Tensor
 
 from emberps._errors import FailedPreconditionError
 from emberps.torch._bags import Bags
+from emberps.torch._compile_support import CAN_COMPILE
 from emberps.torch._distinct import DistinctIds
 from emberps.torch._fetch import ANCHOR, download_ids, outputs_of
 from emberps.torch._graph_fusion import fuse_last_lookup
 from emberps.torch._request import Request
 from emberps.torch._table_module import TableModule, module_numbered
-from emberps.torch._tensors import CAN_COMPILE
 
 
 def traced_output(module: TableModule, ids: Tensor, bags: Bags | None) -> Tensor:
     """What a call of the module gives while torch.compile traces it."""
     from torch._dynamo.comptime import comptime
 
-    if getattr(torch.compiler, "is_exporting", bool)():
+    # Some releases answer is_exporting() with True in any graph that they compile.
+    if getattr(torch.compiler, "_is_exporting_flag", False):
         raise FailedPreconditionError("Ember's embeddings cannot be exported: go back with emberps.torch.to_plain")
     grad_enabled = torch.is_grad_enabled()
     anchor = ANCHOR if module._reads(grad_enabled)[1] else None
@@ -100,10 +101,15 @@ def _register() -> None:
     library: Any = torch.library
     # A CUDA graph would replay the kernels without asking the servers.
     options = {"tags": (torch.Tag.cudagraph_unsafe,)} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
-    lookup = library.custom_op("emberps::lookup", _lookup, mutates_args=(), **options)
+    # Older releases cannot infer a schema from these annotations.
+    schema = "(Tensor[] numbers, Tensor[] ids, int[] dims, ScalarType dtype, bool grad, Tensor? anchor) -> Tensor[]"
+    lookup = library.custom_op("emberps::lookup", _lookup, mutates_args=(), schema=schema, **options)
     lookup.register_fake(_lookup_shapes)
     lookup.register_autograd(_backward, setup_context=_save_ids)
-    add_gradients = library.custom_op("emberps::add_gradients", _add_gradients, mutates_args=(), **options)
+    schema = "(Tensor[] numbers, Tensor[] ids, Tensor[] gradients) -> Tensor"
+    add_gradients = library.custom_op(
+        "emberps::add_gradients", _add_gradients, mutates_args=(), schema=schema, **options
+    )
     add_gradients.register_fake(lambda *_: torch.empty((), dtype=ANCHOR.dtype, device="cpu"))
 
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from emberps.torch._tensors import is_compiling
+from emberps.torch._compile_support import is_compiling
 
 # Models apply these to each lookup before they join the results. None changes its input, so they can wait with it.
 RESHAPES = (
@@ -139,11 +139,11 @@ class DeferredTensor(Tensor):
         return function(*arguments, **keywords)
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        return repr(self._tensor)
+        return repr(self._promise.result())
 
-    @property
+    @functools.cached_property
     def _tensor(self) -> Tensor:
-        return self._promise.result()
+        return self._promise.result().detach().requires_grad_(self._promise.requires_grad)
 
     def __tensor_flatten__(self) -> tuple[list[str], None]:
         """With this and the next method, a function that is compiled by itself can take a deferred tensor."""
@@ -152,9 +152,11 @@ class DeferredTensor(Tensor):
     @staticmethod
     def __tensor_unflatten__(inner: dict[str, Tensor], *_: object) -> Tensor:
         tensor = inner["_tensor"]
-        promise = Promise(None, tensor.shape, tensor.dtype, tensor.device, requires_grad=False)
+        promise = Promise(None, tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad)
         promise.tensor = tensor
-        return DeferredTensor.of(promise)
+        outer = DeferredTensor.of(promise)
+        vars(outer)["_tensor"] = tensor
+        return outer
 
     def _stable_hash_for_caching(self) -> str:
         """The compiler's cache would otherwise try to pickle the promise."""

@@ -16,11 +16,11 @@ import torch
 from torch import Tensor, nn
 
 from emberps import _native
+from emberps.torch._compile_support import is_compiling, old_compiler_in_use
 from emberps.torch._deferred import DeferredTensor, Promise, Reshape, resolve
 from emberps.torch._fetch import Fetched, outputs_of
 from emberps.torch._request import Request
 from emberps.torch._table_module import TableModule
-from emberps.torch._tensors import is_compiling
 
 
 def _autograd_mode() -> tuple[bool, bool]:
@@ -159,7 +159,7 @@ class FusedForward:
         caller = sys._getframe(1).f_locals.get("self")
         if caller is not self.module and type(caller) is type(self.module) and vars(caller).get("forward") is self:
             forward = self.inner or functools.partial(type(self.module).forward, caller)
-        if _calls.current is not None:
+        if _calls.current is not None or old_compiler_in_use():
             return forward(*arguments, **keywords)
         lookups = _calls.current = FusedLookups()
         try:

@@ -12,12 +12,13 @@ from emberps._client import Client
 from emberps._errors import InvalidArgumentError
 from emberps._specs import IfExists, InitializerSpec, OptimizerSpec, TableOptions
 from emberps.torch._bags import Bags
+from emberps.torch._compile_support import CAN_COMPILE, is_compiling
 from emberps.torch._compiled import traced_output
 from emberps.torch._fetch import start_prefetch
 from emberps.torch._fusion import immediate_outputs_of, output_of
 from emberps.torch._request import Request
 from emberps.torch._table_module import TableModule
-from emberps.torch._tensors import Input, is_compiling
+from emberps.torch._tensors import Input
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -143,9 +144,9 @@ def _call(module: TableModule, input: Input, bags: Bags | None, shows: Input | N
 def _outputs(calls: list[Call], shows: Input | None, clicks: Input | None) -> list[Tensor]:
     if not is_compiling():
         return immediate_outputs_of(_requests(calls, shows, clicks, torch.is_grad_enabled()))
-    if shows is None and clicks is None and all(isinstance(input, Tensor) for _, input, _ in calls):
+    if CAN_COMPILE and shows is None and clicks is None and all(isinstance(input, Tensor) for _, input, _ in calls):
         return [traced_output(module, cast(Tensor, input), bags) for module, input, bags in calls]
-    return torch.compiler.disable(_outputs)(calls, shows, clicks)  # type: ignore[attr-defined]
+    return torch._dynamo.disable(_outputs)(calls, shows, clicks)  # type: ignore[attr-defined]
 
 
 def _prefetch(calls: list[Call], fresh: bool) -> None:

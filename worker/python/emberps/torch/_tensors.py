@@ -1,6 +1,6 @@
 """Conversions between tensors and NumPy arrays, and copies between the host and a device."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,6 @@ from emberps._types import Floats
 Input = Tensor | ArrayLike
 
 CPU = torch.device("cpu")
-
-
-def _never() -> bool:
-    return False
-
-
-CAN_COMPILE = hasattr(torch.library, "custom_op")
-# Whether torch.compile is tracing the caller.
-is_compiling: Callable[[], bool] = torch.compiler.is_compiling if CAN_COMPILE else _never  # type: ignore[attr-defined]
 
 
 def on_host(values: Input) -> ArrayLike:
