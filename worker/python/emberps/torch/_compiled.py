@@ -92,6 +92,8 @@ def _save_ids(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
 def _backward(context: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
     count = len(gradients)
     saved = context.saved_tensors
+    # The compiler keeps an operand's strides. Each slice of a concatenation would get a buffer as large as the whole.
+    gradients = [each if each is None else each.contiguous() for each in gradients]
     used = [each for each in zip(saved[:count], saved[count:], gradients, strict=True) if each[2] is not None]
     anchor = torch.ops.emberps.add_gradients(*map(list, zip(*used, strict=True))) if used else None
     return [None] * count, [None] * count, None, None, None, anchor
