@@ -87,8 +87,9 @@ class Lookups {
     lookups_.reserve(slots.size());
     for (const py::handle item : slots) {
       const auto slot = item.cast<py::tuple>();
-      SparseLookup& lookup = lookups_.emplace_back(SparseLookup{
-          slot[0].cast<const SparseTable&>(), IdsOf(integers_.emplace_back(slot[1])), rows_.emplace_back(slot[2]).span()});
+      SparseLookup& lookup =
+          lookups_.emplace_back(SparseLookup{slot[0].cast<const SparseTable&>(), IdsOf(integers_.emplace_back(slot[1])),
+                                             rows_.emplace_back(slot[2]).span()});
       if (slot.size() == 3) continue;
       lookup.found = found_.emplace_back(slot[3]).span();
       lookup.padding_id = slot[4].cast<std::optional<int64_t>>();

@@ -155,7 +155,7 @@ class DeferredTensor(Tensor):
         promise = Promise(None, tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad)
         promise.tensor = tensor
         outer = DeferredTensor.of(promise)
-        vars(outer)["_tensor"] = tensor
+        outer.__dict__["_tensor"] = tensor
         return outer
 
     def _stable_hash_for_caching(self) -> str:
