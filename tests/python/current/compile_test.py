@@ -167,7 +167,8 @@ def test_counts_and_strings_are_looked_up_outside_the_graph(ps):
     assert_close(torch.compile(users, backend="aot_eager")(["ann"]), users(["ann"]))
 
 
-def test_export_names_the_remedy(ps):
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_names_the_remedy(ps, strict):
     model, _ = twins(ps, mixed)
     with pytest.raises(emberps.Error, match="to_plain"):
-        torch.export.export(model, (IDS,))
+        torch.export.export(model, (IDS,), strict=strict)

@@ -20,9 +20,8 @@ def traced_output(module: TableModule, ids: Tensor, bags: Bags | None) -> Tensor
     """What a call of the module gives while torch.compile traces it."""
     from torch._dynamo.comptime import comptime
 
-    # Some releases answer is_exporting() with True in any graph that they compile.
-    if getattr(torch.compiler, "_is_exporting_flag", False):
-        raise FailedPreconditionError("Ember's embeddings cannot be exported: go back with emberps.torch.to_plain")
+    # Within traced code, some releases answer is_exporting() with True whenever they compile.
+    comptime(_refuse_export, _refuse_export)
     grad_enabled = torch.is_grad_enabled()
     anchor = ANCHOR if module._reads(grad_enabled)[1] else None
     # The lookup may move down the graph, past a change to the caller's ids.
@@ -33,6 +32,11 @@ def traced_output(module: TableModule, ids: Tensor, bags: Bags | None) -> Tensor
         output = _pool(output, ids, module.padding_idx, bags)
     comptime(fuse_last_lookup)
     return output
+
+
+def _refuse_export(*_: object) -> None:
+    if torch.compiler.is_exporting():
+        raise FailedPreconditionError("Ember's embeddings cannot be exported: go back with emberps.torch.to_plain")
 
 
 def _pool(rows: Tensor, ids: Tensor, padding: int | None, bags: Bags) -> Tensor:

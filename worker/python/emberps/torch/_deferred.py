@@ -193,14 +193,15 @@ def resolve(value: Any) -> Any:
 
 def resolve_for_custom_functions() -> None:
     """Wraps `Function.apply`, which has no hook. It would record a deferred tensor as a leaf, apart from its graph."""
-    # PyTorch 1.13 inherits the method from a class in C++.
-    inner = inspect.getattr_static(torch.autograd.Function, "apply")
+    method = inspect.getattr_static(torch.autograd.Function, "apply")
+    # PyTorch 1.13 inherits it from a class in C++, where it takes the class itself.
+    inner = getattr(method, "__func__", method)
 
     def apply(cls: Any, /, *arguments: Any, **keywords: Any) -> Any:
         # The compiler's own functions insist on the classes that they were traced with.
         if DeferredTensor in map(type, arguments) and not cls.__module__.startswith("torch._functorch"):
             arguments = resolve(arguments)
-        return inner.__get__(None, cls)(*arguments, **keywords)
+        return inner(cls, *arguments, **keywords)
 
     torch.autograd.Function.apply = classmethod(apply)
 
