@@ -2,6 +2,7 @@
 
 import copy
 import io
+import threading
 
 import emberps
 import emberps.torch
@@ -14,7 +15,7 @@ from torch import nn
 from torch.optim import lr_scheduler
 from torch.testing import assert_close
 
-from support import run_workers
+from support import PATIENCE_S, run_workers
 
 pytestmark = pytest.mark.filterwarnings("error:Ember")
 
@@ -302,6 +303,30 @@ def test_a_reset_starts_each_trial_afresh(servers, world_size):
             assert_close(ours, trial(plain, kind(plain.parameters(), lr=0.1)))
 
     run_workers(servers, work, world_size)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async", "half_async", "geo"])
+def test_a_reset_does_not_drop_a_table_that_a_slower_worker_still_refreshes(servers, mode):
+    dropped = {name: threading.Event() for name in ("0", "1.weight", "1.bias")}
+
+    def work(ps):
+        def drop(name, drop=ps.drop):
+            if ps.rank == 1:
+                assert dropped[name].wait(PATIENCE_S)
+                ps.flush()
+            drop(name)
+            dropped[name].set()
+
+        ps.drop = drop
+        for _ in range(2):
+            model = nn.Sequential(nn.Embedding(4, 2), nn.Linear(2, 1))
+            emberps.torch.convert(model, ps, emberps.SGD(), if_exists="reset")
+            optimizer = Optimizer(ps, model, dense=emberps.SGD(), if_exists="reset")
+            model(torch.arange(4)).sum().backward()
+            optimizer.step()
+
+    run_workers(servers, work, mode=mode)
+    assert all(each.is_set() for each in dropped.values())
 
 
 def test_starting_afresh_drops_only_what_this_client_has_filled(ps):

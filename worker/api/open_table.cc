@@ -185,4 +185,10 @@ absl::Status Worker::Drop(const std::string& name) {
   return DropTable(session_->cluster(), name);
 }
 
+absl::Status Worker::Forget(const std::string& name) {
+  EMBER_RETURN_IF_ERROR(session_->Drain());
+  session_->Unregister(name);
+  return absl::OkStatus();
+}
+
 }  // namespace emberps

@@ -215,6 +215,8 @@ void BindWorker(py::module_& module) {
           [](Worker& self, py::handle name) { return Call([&, name = NameOf(name)] { return self.OpenDense(name); }); })
       .def("tables", &Tables)
       .def("drop", [](Worker& self, py::handle name) { Call([&, name = NameOf(name)] { return self.Drop(name); }); })
+      .def("forget",
+           [](Worker& self, py::handle name) { Call([&, name = NameOf(name)] { return self.Forget(name); }); })
       .def("trainers", &Trainers)
       .def("lookup",
            [](Worker& self, const py::list& slots, py::handle timeout, bool initial_values) {

@@ -92,6 +92,9 @@ class Worker {
 
   // Flushes, then deletes the table and its rows. Handles to it fail from then on.
   absl::Status Drop(const std::string& name);
+  // Like Drop, but leaves the table on the servers. A worker refreshes its copies of dense tables, and in geo of rows,
+  // and fails if their table is gone. So in a job of several, each worker calls this and Barrier before any drops it.
+  absl::Status Forget(const std::string& name);
 
   // Handles for `count` training threads, by default CPU_NUM. In sync and half_async a step waits for every handle
   // that is alive, so take new ones for each epoch and let each thread destroy its own when its data ends.

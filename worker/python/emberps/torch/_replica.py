@@ -115,7 +115,11 @@ class Replica(ClientListener):
         # A worker that had no data has taken no step, so the workers agree on what to drop.
         votes = self._ps.sum([float(history.filled) for history in known])
         dropped = [history.table.name for history, vote in zip(known, votes, strict=True) if vote]
-        # Each worker drops each table, so that it also stops refreshing its own copy.
+        # A worker that still refreshed its copy of a table would fail when another drops it.
+        for name in dropped:
+            self._ps._worker.forget(name)
+        self._ps._worker.barrier()
+        # Rank 0 may have left the job, so each worker tries.
         for name in dropped:
             with _unless_dropped():
                 self._ps.drop(name)
