@@ -146,11 +146,9 @@ inline Optimizer ToOptimizer(py::handle value) {
     return RowwiseAdagrad{spec.Get("lr"), spec.Get("initial_accumulator_value"), spec.Get("eps"),
                           spec.Get("weight_decay")};
   }
-  if (spec.Is("Adam")) {
-    return Adam{spec.Get("lr"), spec.Get<std::array<double, 2>>("betas"), spec.Get("eps"), spec.Get("weight_decay")};
-  }
-  if (spec.Is("AdamW")) {
-    return AdamW{spec.Get("lr"), spec.Get<std::array<double, 2>>("betas"), spec.Get("eps"), spec.Get("weight_decay")};
+  if (const bool decoupled = spec.Is("AdamW"); decoupled || spec.Is("Adam")) {
+    return Adam{spec.Get("lr"), spec.Get<std::array<double, 2>>("betas"), spec.Get("eps"), spec.Get("weight_decay"),
+                decoupled};
   }
   if (spec.Is("Ftrl")) return Ftrl{spec.Get("lr"), spec.Get("beta"), spec.Get("l1"), spec.Get("l2")};
   Refuse("an optimizer is one of emberps.SGD, Adagrad, RowwiseAdagrad, Adam, AdamW and Ftrl, and", value);

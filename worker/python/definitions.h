@@ -24,15 +24,14 @@ inline py::object AdagradToPython(const char* name, const auto& adagrad) {
                          "eps"_a = adagrad.eps, "weight_decay"_a = adagrad.weight_decay);
 }
 
-inline py::object AdamToPython(const char* name, const auto& adam) {
+inline py::object ToPython(const Adam& adam) {
+  const char* name = adam.decoupled_weight_decay ? "AdamW" : "Adam";
   return SpecClass(name)(adam.lr, "betas"_a = py::make_tuple(adam.betas[0], adam.betas[1]), "eps"_a = adam.eps,
                          "weight_decay"_a = adam.weight_decay);
 }
 
 inline py::object ToPython(const Adagrad& adagrad) { return AdagradToPython("Adagrad", adagrad); }
 inline py::object ToPython(const RowwiseAdagrad& adagrad) { return AdagradToPython("RowwiseAdagrad", adagrad); }
-inline py::object ToPython(const Adam& adam) { return AdamToPython("Adam", adam); }
-inline py::object ToPython(const AdamW& adam) { return AdamToPython("AdamW", adam); }
 
 inline py::object ToPython(const Ftrl& ftrl) {
   return SpecClass("Ftrl")(ftrl.lr, "beta"_a = ftrl.beta, "l1"_a = ftrl.l1, "l2"_a = ftrl.l2);

@@ -31,8 +31,13 @@ void SetAdam(const auto& from, auto& to) {
   to.set_weight_decay(from.weight_decay);
 }
 
-void Set(const Adam& from, v1::TableSpec& spec) { SetAdam(from, *spec.mutable_adam()); }
-void Set(const AdamW& from, v1::TableSpec& spec) { SetAdam(from, *spec.mutable_adamw()); }
+void Set(const Adam& from, v1::TableSpec& spec) {
+  if (from.decoupled_weight_decay) {
+    SetAdam(from, *spec.mutable_adamw());
+  } else {
+    SetAdam(from, *spec.mutable_adam());
+  }
+}
 
 void Set(const Ftrl& from, v1::TableSpec& spec) {
   v1::Ftrl& to = *spec.mutable_ftrl();
@@ -64,16 +69,15 @@ AnyAdagrad AdagradOf(const v1::Adagrad& from) {
   return {from.lr(), from.initial_accumulator_value(), from.eps(), from.weight_decay()};
 }
 
-template <class AnyAdam>
-AnyAdam AdamOf(const auto& from) {
-  return {from.lr(), {from.beta1(), from.beta2()}, from.eps(), from.weight_decay()};
+Adam AdamOf(const auto& from, bool decoupled) {
+  return {from.lr(), {from.beta1(), from.beta2()}, from.eps(), from.weight_decay(), decoupled};
 }
 
 Optimizer OptimizerOf(const v1::TableSpec& spec) {
   if (spec.has_adagrad()) return AdagradOf<Adagrad>(spec.adagrad());
   if (spec.has_rowwise_adagrad()) return AdagradOf<RowwiseAdagrad>(spec.rowwise_adagrad());
-  if (spec.has_adam()) return AdamOf<Adam>(spec.adam());
-  if (spec.has_adamw()) return AdamOf<AdamW>(spec.adamw());
+  if (spec.has_adam()) return AdamOf(spec.adam(), /*decoupled=*/false);
+  if (spec.has_adamw()) return AdamOf(spec.adamw(), /*decoupled=*/true);
   if (const v1::Ftrl& ftrl = spec.ftrl(); spec.has_ftrl()) return Ftrl{ftrl.lr(), ftrl.beta(), ftrl.l1(), ftrl.l2()};
   return SGD{spec.sgd().lr(), spec.sgd().momentum(), spec.sgd().weight_decay()};
 }

@@ -44,14 +44,8 @@ struct Adam {
   std::array<double, 2> betas = {0.9, 0.999};
   double eps = 1e-8;
   double weight_decay = 0;
-};
-
-// Adam with decoupled weight decay: an update first multiplies the row by 1 - lr * weight_decay.
-struct AdamW {
-  double lr = 1e-3;
-  std::array<double, 2> betas = {0.9, 0.999};
-  double eps = 1e-8;
-  double weight_decay = 1e-2;
+  // This makes it AdamW: an update first multiplies the row by 1 - lr * weight_decay, and leaves the gradient alone.
+  bool decoupled_weight_decay = false;
 };
 
 // FTRL-Proximal. Two floats of state per weight.
@@ -62,7 +56,8 @@ struct Ftrl {
   double l2 = 0;
 };
 
-using Optimizer = std::variant<SGD, Adagrad, RowwiseAdagrad, Adam, Ftrl, AdamW>;
+// Programs visit this, so a new alternative would stop them from compiling.
+using Optimizer = std::variant<SGD, Adagrad, RowwiseAdagrad, Adam, Ftrl>;
 
 // A new row's weights depend only on the table's name, the seed and the id.
 
