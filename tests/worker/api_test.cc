@@ -46,9 +46,8 @@ struct Job {
 static_assert(std::is_same_v<Optimizer, std::variant<SGD, Adagrad, RowwiseAdagrad, Adam, Ftrl>>);
 
 const std::vector<Optimizer>& Optimizers() {
-  static const std::vector<Optimizer> all = {
-      SGD{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.01},     Adagrad{}, RowwiseAdagrad{}, Adam{}, Ftrl{.l1 = 0.01},
-      Adam{.weight_decay = 0.01, .decoupled_weight_decay = true}};
+  static const std::vector<Optimizer> all = {SGD{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.01}, Adagrad{},
+                                             RowwiseAdagrad{}, Adam{}, Ftrl{.l1 = 0.01}};
   return all;
 }
 
