@@ -18,6 +18,8 @@ absl::StatusCode CodeOf(v1::Refusal::Reason reason) {
       return absl::StatusCode::kOutOfRange;
     case v1::Refusal::NO_SUCH_TABLE:
       return absl::StatusCode::kNotFound;
+    case v1::Refusal::NOT_PRIMARY:
+      return absl::StatusCode::kFailedPrecondition;
     case v1::Refusal::OVER_LIMIT:
       return absl::StatusCode::kResourceExhausted;
     default:

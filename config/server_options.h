@@ -2,11 +2,13 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/strings/string_view.h"
 #include "common/shard.h"
+#include "config/credentials.h"
 #include "emberps_v1/table.pb.h"
 
 namespace emberps {
@@ -21,6 +23,27 @@ enum class Durability {
 constexpr absl::string_view DurabilityName(Durability durability) {
   return durability == Durability::kFsync ? "fsync" : durability == Durability::kJournal ? "journal" : "periodic";
 }
+
+// How to reach etcd.
+struct EtcdOptions {
+  // Each is HOST:PORT.
+  std::vector<std::string> endpoints;
+  // Without a CA there is no TLS.
+  TlsFiles tls;
+  // Both are empty, or neither.
+  std::string user;
+  std::string password;
+};
+
+// A server's place in a cluster under etcd.
+struct ClusterOptions {
+  EtcdOptions etcd;
+  std::string name;
+  // The HOST:PORT at which others reach this server. If it is empty, that is where the server listens.
+  std::string advertise;
+  // With fewer members in sync, the primary included, changes wait.
+  uint32_t min_copies = 1;
+};
 
 // Validated. The defaults are those of the flags, in server_flags.cc.
 struct ServerOptions {
@@ -38,6 +61,8 @@ struct ServerOptions {
   std::string serve;
   std::string follow;
   std::vector<v1::TableSpec> tables;
+  // Only under --etcd.
+  std::optional<ClusterOptions> cluster;
 };
 
 }  // namespace emberps

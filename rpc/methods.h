@@ -7,10 +7,16 @@
 // The RPCs of proto/emberps_v1/service.proto, for code that should not pay for gRPC's headers.
 namespace emberps {
 namespace v1 {
+class AdministerReply;
+class AdministerRequest;
 class CheckpointReply;
 class CheckpointRequest;
 class FollowReply;
 class FollowRequest;
+class LocateReply;
+class LocateRequest;
+class ReplicateReply;
+class ReplicateRequest;
 }  // namespace v1
 
 inline constexpr const char* kServicePath = "/emberps.v1.ParameterServer/";
@@ -34,5 +40,8 @@ inline constexpr Method<v1::GatherRequest, v1::GatherReply> kGather{"Gather"};
 inline constexpr Method<v1::LeaveRequest, v1::LeaveReply> kLeave{"Leave"};
 inline constexpr Method<v1::CheckpointRequest, v1::CheckpointReply> kCheckpoint{"Checkpoint"};
 inline constexpr Method<v1::FollowRequest, v1::FollowReply> kFollow{"Follow"};
+inline constexpr Method<v1::LocateRequest, v1::LocateReply> kLocate{"Locate"};
+inline constexpr Method<v1::AdministerRequest, v1::AdministerReply> kAdminister{"Administer"};
+inline constexpr Method<v1::ReplicateRequest, v1::ReplicateReply> kReplicate{"Replicate", true};
 
 }  // namespace emberps
