@@ -1,0 +1,1 @@
+emberps_layer(emberps_failover PUBLIC emberps_common)

@@ -1,0 +1,453 @@
+#include "server/failover/member.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/refusal.h"
+#include "server/failover/shard_record.h"
+
+namespace emberps::server {
+namespace {
+
+constexpr uint32_t kRecordFormat = 1;
+constexpr int kMostMembers = 32;
+// How often the record is read, while nothing is happening and while something is.
+constexpr Milliseconds kSlowPoll(1000);
+constexpr Milliseconds kQuickPoll(50);
+// What cannot be undone without etcd begins only this soon after an answer of etcd.
+constexpr Milliseconds kFreshness(300);
+constexpr Milliseconds kHandoverWait(1500);
+constexpr Milliseconds kPromotionWait(10'000);
+
+constexpr absl::string_view kAskOperator =
+    ", run ps_ctl promote SHARD ADDRESS --accept_data_loss on the member that is furthest ahead";
+
+}  // namespace
+
+Member::Member(Options options, v1::MemberState stored, bool distrusted, const LogState& log, Clock::time_point now)
+    : options_(std::move(options)),
+      state_(std::move(stored)),
+      log_(log),
+      last_tick_(now),
+      // Rule 4: an earlier run may have granted a lease just before it ended.
+      granted_until_(options_.omitted == Rule::kLeaseAtStart ? now : now + kLease) {
+  // Rule 7: no record lists a new id as in sync, so the distrust lasts until the member has been added again.
+  if (state_.id() == 0 || (distrusted && options_.omitted != Rule::kDistrust)) state_.set_id(options_.random_id());
+  state_.set_starts(state_.starts() + 1);
+}
+
+bool Member::registered() const {
+  const v1::ShardRecord::Member* own = FindMember(record_, state_.id());
+  return own != nullptr && own->run() == options_.run;
+}
+
+bool Member::HoldsData() const {
+  // Tables without an identity are what a first primary had made of its flags when it was cut short.
+  return log_.has_tables && !log_.pristine && (log_.identity != 0 || state_.inherited());
+}
+
+bool Member::IsTrusted() const {
+  const bool in_sync =
+      IsInSync(record_, state_.id()) || (options_.omitted == Rule::kPromoteOnlyInSync && log_.last > 0);
+  return in_sync && !IsOutdated(record_) && !IsAheadOfRecord();
+}
+
+bool Member::MustYield() const {
+  const bool unused = log_.pristine || (log_.identity == 0 && !state_.inherited());
+  return unused && !record_.used() && (HasOtherData(record_) || surroundings_.has_older_data);
+}
+
+bool Member::HasFreshRecord(Clock::time_point now) const { return etcd_answered_ >= now - kFreshness; }
+
+void Member::Tick(const LogState& log, Clock::time_point now) {
+  log_ = log;
+  // A member that was frozen or starved has heard nobody meanwhile, which says nothing about the others.
+  const Clock::duration elapsed = std::min<Clock::duration>(now - std::exchange(last_tick_, now), 2 * kHeartbeatPeriod);
+  if (primary_) primary_->Tick(elapsed, log.last);
+  if (standby_) standby_->Tick(elapsed);
+  UpdateRole(now);
+}
+
+void Member::OnSurroundings(Surroundings surroundings, Clock::time_point now) {
+  surroundings_ = surroundings;
+  UpdateRole(now);
+}
+
+std::optional<Member::EtcdRequest> Member::NextEtcdRequest(const LogState& log, Clock::time_point now) {
+  log_ = log;
+  const bool pausing = etcd_asked_ > now - kQuickPoll;
+  if (pausing && !etcd_error_.empty()) return std::nullopt;
+  v1::ShardRecord next = record_;
+  swapping_ = Register(next) || Revise(next);
+  if (!swapping_ && Campaign(next, now)) fenced_ = swapping_ = true;
+  swapping_ |= in_doubt_;
+  if (swapping_) {
+    next.set_format_version(kRecordFormat);
+    next.set_version(record_.version() + 1);
+    next.set_writer(options_.run);
+    etcd_asked_ = now;
+    return EtcdRequest{std::move(next)};
+  }
+  const bool at_once = outpaced_ || (now < hand_over_until_ && !HasFreshRecord(now));
+  const bool urgent = at_once || retiring_ || now < promote_until_ || (primary_ && !leads()) ||
+                      (standby_ && standby_->expects_change());
+  if (etcd_asked_ > now - (at_once ? kQuickPoll / 5 : urgent ? kQuickPoll : kSlowPoll)) return std::nullopt;
+  etcd_asked_ = now;
+  outpaced_ = false;
+  return EtcdRequest{};
+}
+
+void Member::OnEtcdReply(const absl::StatusOr<v1::ShardRecord>& reply, Clock::time_point now) {
+  etcd_error_ = std::string(reply.status().message());
+  if (!reply.ok()) {
+    in_doubt_ |= swapping_;
+    return;
+  }
+  etcd_answered_ = now;
+  if (reply->version() != record_.version() || reply->writer() != record_.writer()) {
+    const bool later = std::pair(reply->term(), reply->version()) > std::pair(record_.term(), record_.version());
+    // A read that has gone back is stale, or etcd has lost data.
+    in_doubt_ = !swapping_ && !later;
+    if (!in_doubt_) Adopt(*reply, now);
+  }
+  UpdateRole(now);
+}
+
+void Member::Adopt(const v1::ShardRecord& record, Clock::time_point now) {
+  // No value comes twice, so every swap that expects the former one has failed or will.
+  record_ = record;
+  fenced_ = false;
+  const v1::ShardRecord::Member* own = FindMember(record_, state_.id());
+  if (own != nullptr && own->run() != options_.run && own->starts() >= state_.starts()) {
+    // A copy of this directory has run since the two parted, so this one is not the member that the record means.
+    state_.set_id(options_.random_id());
+    primary_.reset();
+    Follow(now);
+  }
+  if (primary_ && record_.term() == primary_->term() && record_.primary_run() == options_.run) {
+    primary_->OnRecord(record_);
+  }
+  if (standby_ && record_.term() == standby_->term()) standby_->OnRecord(record_);
+}
+
+void Member::UpdateRole(Clock::time_point now) {
+  const bool resumes = options_.omitted == Rule::kNewTermAtStart && registered();
+  const bool named = record_.primary() == state_.id() && (record_.primary_run() == options_.run || resumes);
+  if (primary_) {
+    // While etcd has lost its record, the primary goes on as if etcd were down.
+    const bool holds_term = record_.term() == primary_->term() ? named && !IsOutdated(record_) : IsAheadOfRecord();
+    if (!holds_term || !surroundings_.current || MustYield() || primary_->HandoverHasFailed() || now < promote_until_) {
+      primary_.reset();
+    } else if (now < hand_over_until_ && HasFreshRecord(now) && primary_->CanHandOver()) {
+      hand_over_until_ = Clock::time_point::min();
+      primary_->Drain(/*stays=*/!retiring_);
+      Assign(Assignment::Kind::kIdle);
+    }
+    if (primary_) return;
+  }
+  if (named && record_.term() > led_term_ && surroundings_.current && !retiring_) return Lead();
+  if (record_.version() == 0 && !standby_ && assignment_.kind == Assignment::Kind::kIdle) return;
+  const bool same = standby_ && standby_->term() == record_.term() && standby_->primary_run() == record_.primary_run();
+  if (!standby_ || (!same && !IsAheadOfRecord())) Follow(now);
+}
+
+void Member::Lead() {
+  standby_.reset();
+  primary_.emplace(record_, options_.omitted);
+  led_term_ = record_.term();
+  ++promotions_;
+  promote_until_ = hand_over_until_ = Clock::time_point::min();
+  Assign(Assignment::Kind::kLead);
+  assignment_.identity = record_.identity();
+  assignment_.rewinds = record_.rewinds();
+  assignment_.first = log_.identity == 0 || state_.term() == 0;
+  assignment_.pristine = assignment_.first && !record_.used();
+  state_.set_term(record_.term());
+}
+
+void Member::Follow(Clock::time_point now) {
+  standby_.emplace(record_, state_.id(), now);
+  Assign(standby_->address().empty() ? Assignment::Kind::kIdle : Assignment::Kind::kFollow);
+}
+
+void Member::Assign(Assignment::Kind kind) {
+  assignment_ = {.serial = assignment_.serial + 1, .kind = kind};
+  if (kind == Assignment::Kind::kFollow) assignment_.primary = standby_->address();
+  error_.clear();
+}
+
+bool Member::Register(v1::ShardRecord& next) const {
+  const uint64_t identity = HoldsData() ? log_.identity : 0;
+  const v1::ShardRecord::Member* listed = FindMember(record_, state_.id());
+  if (registered() && listed->holds_data() == HoldsData() && listed->identity() == identity &&
+      (listed->term() == state_.term() || std::max(listed->term(), state_.term()) <= record_.term())) {
+    return false;
+  }
+  auto& members = *next.mutable_members();
+  EraseIf(members, [&](const v1::ShardRecord::Member& member) {
+    return member.id() == state_.id() || member.address() == options_.address;
+  });
+  const auto oldest = std::ranges::find_if(members, [&](const auto& member) { return !IsInSync(next, member.id()); });
+  if (members.size() >= kMostMembers && oldest != members.end()) members.erase(oldest);
+  v1::ShardRecord::Member& own = *members.Add();
+  own.set_id(state_.id());
+  own.set_starts(state_.starts());
+  own.set_term(state_.term());
+  own.set_run(options_.run);
+  own.set_address(options_.address);
+  own.set_holds_data(HoldsData());
+  own.set_identity(identity);
+  return true;
+}
+
+bool Member::Revise(v1::ShardRecord& next) {
+  if (!primary_ || primary_->term() != record_.term()) return false;
+  next.set_used(record_.used() || (primary_->established() && !log_.pristine));
+  return primary_->Revise(next) || next.used() != record_.used();
+}
+
+bool Member::Campaign(v1::ShardRecord& next, Clock::time_point now) const {
+  if (primary_ || retiring_ || !surroundings_.current) return false;
+  if (now < promote_until_) {
+    if (now < granted_until_) return false;
+    TakeTermAlone(next);
+    next.set_rewinds(std::max(record_.rewinds(), log_.rewinds) + 1);
+    next.set_used(true);
+    // Those that live register again.
+    EraseIf(*next.mutable_members(), [&](const v1::ShardRecord::Member& member) { return member.id() != state_.id(); });
+    return true;
+  }
+  if (record_.identity() == 0) {
+    // Nothing says how far a former member or a follower was behind.
+    const bool may_found = HoldsData() ? state_.term() == 0 && !state_.followed()
+                                       : !HasOtherData(record_) && !surroundings_.has_older_data;
+    if (may_found) TakeTermAlone(next);
+    return may_found;
+  }
+  if (!MayTakeOver(now)) return false;
+  TakeTerm(next);
+  if (MustYield()) {
+    // A member in sync has every acknowledged change, so there has been none.
+    next.clear_primary();
+    next.clear_primary_run();
+    next.clear_in_sync();
+    next.clear_identity();
+  }
+  return true;
+}
+
+bool Member::MayTakeOver(Clock::time_point now) const {
+  if (!standby_ || !IsTrusted()) return false;
+  if (standby_->is_successor()) return true;
+  if (now < granted_until_ && options_.omitted != Rule::kWaitOutLease) return false;
+  // While etcd is down it goes on acknowledging, so that a false suspicion does not stop a healthy shard.
+  if (!HasFreshRecord(now)) return false;
+  const bool resigned_to_yield = led_term_ == record_.term() && MustYield();
+  return resigned_to_yield || standby_->SuspectsPrimary(/*eager=*/log_.open || record_.in_sync_size() == 1, now);
+}
+
+void Member::TakeTerm(v1::ShardRecord& next) const {
+  uint64_t term = std::max(record_.term(), state_.term());
+  for (const v1::ShardRecord::Member& member : record_.members()) term = std::max(term, member.term());
+  next.set_term(term + 1);
+  next.set_primary(state_.id());
+  next.set_primary_run(options_.run);
+  const uint64_t leaving = standby_ && standby_->primary_stays() ? 0 : record_.primary();
+  EraseIf(*next.mutable_in_sync(), [&](uint64_t id) { return id == leaving || id == state_.id(); });
+  next.add_in_sync(state_.id());
+}
+
+void Member::TakeTermAlone(v1::ShardRecord& next) const {
+  next.clear_in_sync();
+  TakeTerm(next);
+  next.set_identity(log_.identity != 0 ? log_.identity : options_.random_id());
+  next.set_rewinds(log_.rewinds);
+  next.set_inherited(HoldsData());
+  next.set_used(HoldsData());
+}
+
+Standby* Member::Following(uint64_t serial) { return serial == assignment_.serial && standby_ ? &*standby_ : nullptr; }
+
+void Member::OnIdle(uint64_t serial, uint64_t last) {
+  if (serial == assignment_.serial && primary_) primary_->OnDrained(last);
+}
+
+void Member::OnStarted(uint64_t serial, const v1::Position& last) {
+  if (serial == assignment_.serial && primary_) primary_->OnStarted(last);
+}
+
+absl::StatusOr<std::optional<uint64_t>> Member::Reconcile(uint64_t serial, const v1::Lineage& lineage, uint64_t origin,
+                                                          const v1::ReplicateReply& reply) {
+  const Standby* standby = Following(serial);
+  if (standby == nullptr) return absl::CancelledError("the term has ended");
+  absl::StatusOr<std::optional<uint64_t>> common =
+      FindCommonRecord({lineage, origin, HoldsData(), state_.acknowledged()}, reply);
+  if (!common.ok()) return common;
+  state_.set_term(standby->term());
+  if (*common && options_.omitted == Rule::kCutWhereTermsPart) return std::min(log_.last, reply.appended());
+  return common;
+}
+
+void Member::OnPreparing(uint64_t serial) {
+  if (Standby* standby = Following(serial)) standby->Leave(v1::ReplicateRequest::PREPARING);
+}
+
+void Member::OnStreaming(uint64_t serial, uint64_t epoch, uint64_t journaled) {
+  Standby* standby = Following(serial);
+  if (standby == nullptr) return;
+  standby->BeginStreaming(epoch, journaled);
+  error_.clear();
+}
+
+void Member::OnJournaled(uint64_t serial, uint64_t journaled) {
+  Standby* standby = Following(serial);
+  if (standby != nullptr && standby->state() == v1::ReplicateRequest::STREAMING) standby->OnJournaled(journaled);
+}
+
+void Member::OnUnfit(uint64_t serial, absl::string_view cause) {
+  if (serial == assignment_.serial) error_ = std::string(cause);
+  if (Standby* standby = Following(serial)) standby->Leave(v1::ReplicateRequest::UNFIT);
+}
+
+std::optional<v1::ReplicateRequest> Member::MakeReport() const {
+  if (assignment_.kind != Assignment::Kind::kFollow || last_tick_ < promote_until_) return std::nullopt;
+  if (fenced_ && options_.omitted != Rule::kFenceBeforePromoting) return std::nullopt;
+  v1::ReplicateRequest report = standby_->MakeReport();
+  if (retiring_) report.set_state(v1::ReplicateRequest::UNFIT);
+  return report;
+}
+
+bool Member::OnReply(const v1::ReplicateReply& reply, Clock::time_point now) {
+  if (!MakeReport()) return false;
+  const bool streamed = standby_->state() == v1::ReplicateRequest::STREAMING;
+  if (!standby_->OnReply(reply)) return false;
+  granted_until_ = now + kLease;
+  outpaced_ |= reply.term() == record_.term() && reply.record_version() > record_.version();
+  const bool streams = standby_->state() == v1::ReplicateRequest::STREAMING;
+  // The primary has restored a checkpoint.
+  if (streamed && !streams) Assign(Assignment::Kind::kFollow);
+  return streams && reply.epoch() != 0;
+}
+
+void Member::OnRefused(const v1::ReplicateRequest& report) {
+  if (standby_ && standby_->term() == report.term()) standby_->OnRefused();
+}
+
+absl::Status Member::OnReport(const v1::ReplicateRequest& report, uint64_t appended, Clock::time_point now,
+                              v1::ReplicateReply& reply) {
+  outpaced_ |= report.term() > record_.term() || FindMember(record_, report.member()) == nullptr;
+  const bool resumed = options_.omitted == Rule::kNewTermAtStart;
+  if (!primary_ || report.term() != primary_->term() || (report.primary_run() != options_.run && !resumed)) {
+    return Refuse(v1::Refusal::NOT_PRIMARY, absl::StrCat("it is not the primary of term ", report.term()));
+  }
+  primary_->OnReport(report, appended, now, reply);
+  return absl::OkStatus();
+}
+
+uint64_t Member::replication_limit() const { return primary_ ? primary_->replication_limit() : replicated(); }
+
+uint64_t Member::replicated() const {
+  return primary_ ? primary_->replicated() : standby_ ? standby_->replicated() : 0;
+}
+
+absl::Status Member::CheckLease(Clock::time_point now) const {
+  if (!leads()) {
+    const bool known = assignment_.kind == Assignment::Kind::kFollow && standby_->hears_primary();
+    return Refuse(v1::Refusal::NOT_PRIMARY,
+                  absl::StrCat("it is a ", surroundings_.current ? "standby" : "spare",
+                               " of a cluster under etcd, which a client of release 0.1.0 cannot use: ",
+                               known ? "the primary is " + assignment_.primary : ExplainIdleness()));
+  }
+  if (primary_->phase() == Primary::Phase::kStarting) return absl::UnavailableError("it is becoming the primary");
+  if (now < primary_->lease_end() && primary_->established()) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat(
+      "it waits for a standby", etcd_error_.empty() ? "" : ", and cannot remove it without etcd: ", etcd_error_));
+}
+
+absl::Status Member::CheckCopies() const {
+  if (!primary_) return Refuse(v1::Refusal::NOT_PRIMARY, "it is no longer the primary");
+  if (primary_->copies() >= options_.min_copies) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat(
+      "changes need ", options_.min_copies, " members in sync (--min_copies), but the shard has ", primary_->copies()));
+}
+
+absl::Status Member::HandOver(uint64_t term, Clock::time_point now) {
+  if (term < record_.term() || (primary_ && !leads())) return absl::OkStatus();
+  if (!primary_) return CheckLease(now);
+  if (!etcd_error_.empty()) return absl::FailedPreconditionError("a handover needs etcd: " + etcd_error_);
+  if (primary_->term() != record_.term()) return absl::FailedPreconditionError(ExplainIdleness());
+  if (!primary_->CanHandOver()) return absl::FailedPreconditionError("the shard has no standby that is in sync");
+  hand_over_until_ = now + kHandoverWait;
+  // An answer from before the request does not show that etcd is there now.
+  etcd_answered_ = Clock::time_point::min();
+  return absl::OkStatus();
+}
+
+absl::Status Member::Promote(uint64_t term, Clock::time_point now) {
+  if (led_term_ > term) return absl::OkStatus();
+  if (!etcd_error_.empty()) return absl::FailedPreconditionError("a promotion needs etcd: " + etcd_error_);
+  if (!surroundings_.current) return absl::FailedPreconditionError("it is a spare");
+  if (retiring_) return absl::FailedPreconditionError("it is stopping, or has failed");
+  if (IsTrusted()) {
+    return absl::FailedPreconditionError(
+        primary_ ? "it is the primary already"
+                 : "it is in sync, so it takes over by itself if the primary is lost; ps_ctl handover loses nothing");
+  }
+  if (standby_ && standby_->hears_primary() && standby_->term() == record_.term() &&
+      standby_->state() != v1::ReplicateRequest::UNFIT) {
+    return absl::FailedPreconditionError(
+        "the shard has a primary, which it is catching up with; wait, and run ps_ctl handover");
+  }
+  promote_until_ = now + kPromotionWait;
+  return absl::OkStatus();
+}
+
+void Member::Retire(Clock::time_point now) {
+  // A primary that cannot hand over goes on until the server stops.
+  if (!std::exchange(retiring_, true) && leads()) HandOver(primary_->term(), now).IgnoreError();
+}
+
+bool Member::retired() const {
+  if (primary_) return leads() && last_tick_ >= hand_over_until_;
+  return !IsInSync(record_, state_.id()) || !standby_ || !standby_->hears_primary() || !etcd_error_.empty();
+}
+
+uint64_t Member::active_term() const {
+  return leads() && primary_->phase() == Primary::Phase::kActive ? primary_->term() : 0;
+}
+
+std::string Member::ExplainIdleness() const {
+  if (!surroundings_.current) return "the cluster has another number of shards";
+  if (IsAheadOfRecord() || IsOutdated(record_))
+    return absl::StrCat("etcd has lost the shard's record; to go on", kAskOperator);
+  if (record_.identity() == 0) {
+    return absl::StrCat("the shard has no primary: it has had data, but no member is known to have all of it; to go on",
+                        kAskOperator);
+  }
+  const bool any_left = std::ranges::any_of(record_.in_sync(), [&](uint64_t id) { return FindMember(record_, id); });
+  if (!any_left) return absl::StrCat("the shard has lost its last member that was in sync; to go on", kAskOperator);
+  if (IsInSync(record_, state_.id())) return "the shard is changing its primary";
+  return absl::StrCat("no member that is in sync answers; if none can come back", kAskOperator);
+}
+
+void Member::Describe(v1::MemberStatus& status, Clock::time_point now) const {
+  status.set_role(!surroundings_.current ? v1::MemberStatus::SPARE
+                  : leads()              ? v1::MemberStatus::PRIMARY
+                                         : v1::MemberStatus::STANDBY);
+  status.set_term(std::max(record_.term(), IsAheadOfRecord() ? state_.term() : 0));
+  status.set_in_sync(IsTrusted());
+  status.set_copies(primary_ ? primary_->copies() : record_.in_sync_size());
+  status.set_min_copies(options_.min_copies);
+  status.set_promotions(promotions_);
+  status.set_etcd_error(etcd_error_);
+  status.set_error(error_);
+  const bool hears = standby_ && standby_->hears_primary();
+  if (standby_) status.set_lag_records(standby_->lag_records());
+  status.set_active(hears ? standby_->state() == v1::ReplicateRequest::STREAMING && !retiring_ : CheckLease(now).ok());
+  if (!error_.empty() || !surroundings_.current) return;
+  if (IsAheadOfRecord() || (standby_ && standby_->SuspectsPrimary(/*eager=*/true, now))) {
+    status.set_error(ExplainIdleness());
+  } else if (leads()) {
+    status.set_error(std::string(CheckCopies().message()));
+  }
+}
+
+}  // namespace emberps::server
