@@ -141,6 +141,7 @@ absl::Status CheckpointHandler::Publish(const CheckpointFolder& folder, const Re
       *reply.add_checkpoints() = folder.Summarize(*published);
       return absl::OkStatus();
     }
+    EMBER_RETURN_IF_ERROR(replica_.UseAsPrimary().status());
     if (!turn_) turn_ = {.operation = request.operation(), .folder = folder, .lease = kLease};
     turn_->publishing = true;
   }
@@ -149,6 +150,7 @@ absl::Status CheckpointHandler::Publish(const CheckpointFolder& folder, const Re
     turn_->publishing = false;
   };
   EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.UseAsPrimary());
+  EMBER_RETURN_IF_ERROR(CheckLease());
   return AsFinal(PublishSave(*database, folder, request, reply));
 }
 
@@ -182,11 +184,17 @@ absl::Status CheckpointHandler::Restore(const CheckpointFolder& folder, const Re
     reply.set_done(false);
     return absl::OkStatus();
   }
-  const absl::Status replaced = replica_.Replace([&](const Ledger& old) {
-    v1::RecoveryPoint carried = CarriedOver(old.Save(), request.restore());
-    carried.set_origin(request.operation());
-    return task->restored->Seal(carried, request.restore().owner());
-  });
+  bool tried = false;
+  const auto replace = [&] {
+    tried = true;
+    return replica_.Replace([&](const Ledger& old) {
+      v1::RecoveryPoint carried = CarriedOver(old.Save(), request.restore());
+      carried.set_origin(request.operation());
+      return task->restored->Seal(carried, request.restore().owner());
+    });
+  };
+  absl::Status replaced = leadership_ != nullptr ? leadership_->Restore(replace) : replace();
+  if (!tried) return replaced;
   if (replaced.ok()) committed_ = request.operation();
   LOG_IF(INFO, replaced.ok()) << "restored " << Quoted(request.name());
   for (const v1::JobStatus& job : living.jobs()) {
@@ -202,6 +210,7 @@ absl::Status CheckpointHandler::End(const CheckpointFolder& folder, const Reques
   const MutexLock lock(mutex_);
   AdoptLastSave();
   if (turn_ && turn_->operation != request.operation()) return absl::OkStatus();
+  if (replica_.role() != Role::kPrimary && leadership_ != nullptr) return absl::OkStatus();
   if (!turn_) turn_ = {.operation = request.operation(), .folder = folder};
   if (request.end().discard()) {
     turn_->saves = true;
@@ -243,6 +252,8 @@ absl::Status CheckpointHandler::StartOrPoll(const CheckpointFolder& folder, cons
 }
 
 absl::StatusOr<bool> CheckpointHandler::TakeTurn(const CheckpointFolder& folder, const Request& request, Reply& reply) {
+  // Once it has resigned, the folder that a restore builds in belongs to the standby's copy.
+  EMBER_RETURN_IF_ERROR(replica_.UseAsPrimary().status());
   const uint64_t operation = request.operation();
   const bool saves = request.has_hold() || request.has_save() || request.has_publish();
   // Work that has been cancelled cannot go on, even if its client has come back.
@@ -290,8 +301,21 @@ bool CheckpointHandler::EndTurn(Deadline deadline) {
 
 absl::Status CheckpointHandler::Discard(const CheckpointFolder& folder, uint64_t save_id) {
   EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.UseAsPrimary());
+  EMBER_RETURN_IF_ERROR(CheckLease());
   const uint32_t shard = replica_.options().shard.index;
   return DiscardSave(*database, folder, save_id, shard == 0 ? std::nullopt : std::optional(shard));
+}
+
+void CheckpointHandler::Interrupt() {
+  const MutexLock one_at_a_time(publish_mutex_);
+  const MutexLock lock(mutex_);
+  adopted_ = false;
+  committed_ = 0;
+  if (!turn_) return;
+  turn_->saves = false;
+  // Needs no deadline: cancelled work stops within a few thousand rows.
+  while (!EndTurn(Clock::now() + kTick)) {
+  }
 }
 
 void CheckpointHandler::AdoptLastSave() {

@@ -5,6 +5,7 @@
 
 #include "common/background_task.h"
 #include "server/checkpoint/restore.h"
+#include "server/database/leadership.h"
 #include "server/database/replica.h"
 
 namespace emberps::server {
@@ -14,10 +15,14 @@ namespace emberps::server {
 // no files. Thread-safe.
 class CheckpointHandler {
  public:
-  explicit CheckpointHandler(Replica& replica) : replica_(replica) {}
+  // `leadership` is null for a lone server.
+  CheckpointHandler(Replica& replica, Leadership* leadership) : replica_(replica), leadership_(leadership) {}
 
   // Waits for the turn or for a long operation until the deadline, and then says how far it is.
   absl::Status Handle(const v1::CheckpointRequest& request, v1::CheckpointReply& reply, Deadline deadline);
+
+  // For a replica that is resigning: ends the operation. The next primary decides what becomes of a save's files.
+  void Interrupt();
 
  private:
   using Request = v1::CheckpointRequest;
@@ -67,9 +72,12 @@ class CheckpointHandler {
   // Once after a start, gives the turn to the save that a crash may have cut short, so that it ends like any other.
   void AdoptLastSave() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Discard(const CheckpointFolder& folder, uint64_t save_id);
+  // A deposed primary may not know it yet, and must leave the shared files alone.
+  absl::Status CheckLease() { return leadership_ != nullptr ? leadership_->CheckLease() : absl::OkStatus(); }
   BackgroundTask::Pause Tick();
 
   Replica& replica_;
+  Leadership* const leadership_;
   // Held while a manifest is published and old checkpoints are removed.
   Mutex publish_mutex_;
   Mutex mutex_ ABSL_ACQUIRED_AFTER(publish_mutex_);

@@ -12,8 +12,6 @@
 namespace emberps::server {
 namespace {
 
-constexpr const char* kAncestryKey = "ancestry";
-
 uint64_t RowsIn(const v1::SavedShard& shard) {
   uint64_t rows = 0;
   for (const v1::SavedShard::Table& table : shard.tables()) rows += table.rows();
@@ -115,7 +113,7 @@ absl::StatusOr<RestoredState> RestoredState::Build(const CheckpointFolder& check
     return state.builder_->Add({hash, state.point_.tables(table).key_prefix()}, row);
   };
   EMBER_RETURN_IF_ERROR(ReadSavedShard(checkpoint, manifest, shard, progress, add));
-  EMBER_RETURN_IF_ERROR(state.builder_->Commit({{kAncestryKey, AncestryAfterRestoring(manifest).SerializeAsString()}}));
+  EMBER_RETURN_IF_ERROR(state.builder_->Commit({{StoreBuilder::kAncestryKey, AncestryAfterRestoring(manifest).SerializeAsString()}}));
   return state;
 }
 
@@ -127,9 +125,27 @@ absl::Status RestoredState::Seal(const v1::RecoveryPoint& carried, uint64_t owne
   return builder_->Seal(point_);
 }
 
+absl::Status RestoreAtStart(const ServerOptions& options, const DataDir& data_dir) {
+  if (data_dir.used()) {
+    LOG(INFO) << "--restore is passed over, since the data directory has been used";
+    return absl::OkStatus();
+  }
+  EMBER_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::In(options.checkpoint_dir, options.restore));
+  EMBER_ASSIGN_OR_RETURN(const v1::Manifest manifest, folder.ReadManifest());
+  return LongOperation::LoadNow(options.restore, [&](Progress& progress) -> absl::Status {
+    EMBER_ASSIGN_OR_RETURN(RestoredState restored,
+                           RestoredState::Build(folder, manifest, options.shard, data_dir.incoming(), progress));
+    v1::RecoveryPoint point;
+    // Every server arrives at this origin on its own.
+    point.set_origin(manifest.save_id());
+    EMBER_RETURN_IF_ERROR(restored.Seal(point, /*owner=*/0));
+    return data_dir.CommitIncoming();
+  });
+}
+
 v1::Ancestry ReadAncestry(const RowStore& store) {
   // Without it fewer checkpoints are removed, which is no reason to fail a save.
-  const absl::StatusOr<std::string> bytes = store.ReadMetadata(kAncestryKey);
+  const absl::StatusOr<std::string> bytes = store.ReadMetadata(StoreBuilder::kAncestryKey);
   LOG_IF(WARNING, !bytes.ok()) << bytes.status().message();
   v1::Ancestry ancestry;
   return bytes.ok() && ancestry.ParseFromString(*bytes) ? ancestry : v1::Ancestry();

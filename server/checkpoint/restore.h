@@ -5,9 +5,11 @@
 
 #include "absl/status/statusor.h"
 #include "common/shard.h"
+#include "config/server_options.h"
 #include "emberps_v1/checkpoint.pb.h"
 #include "server/checkpoint/checkpoint_folder.h"
 #include "server/checkpoint/long_operation.h"
+#include "server/storage/data_dir.h"
 #include "server/storage/store_builder.h"
 
 namespace emberps::server {
@@ -32,6 +34,9 @@ class RestoredState {
   std::unique_ptr<StoreBuilder> builder_;
   v1::RecoveryPoint point_;
 };
+
+// Acts on --restore: fills a data directory that has not been used, and leaves any other alone.
+absl::Status RestoreAtStart(const ServerOptions& options, const DataDir& data_dir);
 
 // What RestoredState has stored of where the state came from. Empty for a state that was not restored.
 v1::Ancestry ReadAncestry(const RowStore& store);

@@ -48,10 +48,7 @@ absl::Status Database::Recover() {
   EMBER_ASSIGN_OR_RETURN(cache_, RowCache::Create(options_.cache_bytes, shard(), *store_, request_flush));
   auto write_back = std::make_unique<WriteBack>(*cache_, *store_);
   EMBER_ASSIGN_OR_RETURN(const std::string bytes, write_back->Load());
-  v1::RecoveryPoint point;
-  if (!point.ParseFromString(bytes)) return absl::DataLossError("the stored recovery point is damaged");
-  // A table of a newer release, such as one with another optimizer, would be misread.
-  for (const v1::StoredTable& table : point.tables()) EMBER_RETURN_IF_ERROR(ValidateSpec(table.spec()));
+  EMBER_ASSIGN_OR_RETURN(const v1::RecoveryPoint point, ParseRecoveryPoint(bytes));
   newest_stored_ = write_back->highest_sequence();
   ledger_.emplace(point, write_back->stored_rows());
   for (const std::shared_ptr<Table>& table : catalog().tables()) {
@@ -97,7 +94,7 @@ absl::Status Database::ReplayJournal() {
   return absl::OkStatus();
 }
 
-absl::Status Database::BecomePrimary() {
+absl::Status Database::BecomePrimary(bool declares_tables) {
   if (const uint64_t last = log_->watermarks().appended; newest_stored_ > last) {
     LOG(ERROR) << "changes " << last + 1 << " to " << newest_stored_
                << " are in no journal, and reached only some rows. Every row is whole, and workers will be told";
@@ -108,10 +105,15 @@ absl::Status Database::BecomePrimary() {
   v1::Record record;
   record.set_epoch(RandomId());
   EMBER_RETURN_IF_ERROR(applier_->Commit(record, RecoveryDeadline()).status());
-  EMBER_RETURN_IF_ERROR(DeclareTables());
+  if (declares_tables) EMBER_RETURN_IF_ERROR(DeclareTables());
   jobs_.emplace(shard(), *ledger_, *log_, *applier_);
   StartBackgroundWork(/*primary=*/true);
   return absl::OkStatus();
+}
+
+void Database::BecomeFollower() {
+  StartBackgroundWork(/*primary=*/false);
+  jobs_.reset();
 }
 
 absl::Status Database::DeclareTables() {
@@ -136,8 +138,11 @@ absl::Status Database::DeclareTables() {
 }
 
 void Database::StartBackgroundWork(bool primary) {
-  if (replayed_ > 0) flusher_->Request();
-  flusher_->Start();
+  if (!std::exchange(started_, true)) {
+    if (replayed_ > 0) flusher_->Request();
+    flusher_->Start();
+  }
+  primary_ = primary;
   sweeper_.emplace(*ledger_, *cache_, *store_, *flusher_, primary ? &*applier_ : nullptr);
 }
 
@@ -169,12 +174,12 @@ void Database::Describe(bool brief, v1::ServerStatus& status) {
   journal.set_bytes(log_->journal().bytes());
   journal.set_bytes_per_s(flusher_->journal_bytes_per_s());
   // A follower reports only what its reads show.
-  journal.set_sequence(jobs_ ? log_->watermarks().appended : log_->watermarks().applied);
+  journal.set_sequence(primary_ ? log_->watermarks().appended : log_->watermarks().applied);
   store_->Describe(status);
   status.set_write_back_error(std::string(flusher_->error().message()));
   if (brief) return;
   for (const std::shared_ptr<Table>& table : catalog().tables()) *status.add_tables() = table->Describe();
-  if (jobs_) jobs_->Describe(status);
+  if (primary_) ledger_->jobs().Describe(status);
 }
 
 }  // namespace emberps::server

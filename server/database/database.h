@@ -14,12 +14,14 @@ namespace emberps::server {
 // or a follower.
 class Database {
  public:
-  // Recovers whatever `folder` holds, and adds nothing to its history. One of the next two follows, once.
+  // Recovers whatever `folder` holds, and adds nothing to its history. One of the next two follows.
   static absl::StatusOr<std::unique_ptr<Database>> Open(const std::filesystem::path& folder,
                                                         const ServerOptions& options);
-  // Begins a new epoch, creates the declared tables, and starts the jobs' leases and the expiry of rows.
-  absl::Status BecomePrimary();
-  void BecomeFollower() { StartBackgroundWork(/*primary=*/false); }
+  // Begins a new epoch, creates the declared tables, and starts the jobs' leases and the expiry of rows. A follower's
+  // replayer must have finished.
+  absl::Status BecomePrimary(bool declares_tables = true);
+  // On a primary, no change may be running, and none may follow.
+  void BecomeFollower();
 
   // Writes everything back, and leaves nothing to replay. No call may be running, and none may follow. To destroy a
   // database without this is like a crash.
@@ -57,6 +59,8 @@ class Database {
   // No stored row had a stamp above this at the start.
   uint64_t newest_stored_ = 0;
   uint64_t replayed_ = 0;
+  bool started_ = false;
+  std::atomic<bool> primary_ = false;
 
   // Each part uses only those above it.
   DiskReserve reserve_{folder_};

@@ -36,6 +36,7 @@ absl::StatusOr<bool> JobCoordinator::Drive(const std::string& job, Deadline dead
   const MutexLock held(lock.mutex);
   const Clock::time_point start = Clock::now();
   while (true) {
+    if (interrupted_) return absl::UnavailableError("it is no longer the primary");
     machine_.Tick(Clock::now());
     EMBER_ASSIGN_OR_RETURN(const Decision decision, decide());
     const Wait* wait = std::get_if<Wait>(&decision);
@@ -146,6 +147,14 @@ absl::Status JobCoordinator::AwaitSteps(const JobSteps& steps) {
     }
   }
   return absl::OkStatus();
+}
+
+void JobCoordinator::Interrupt() {
+  interrupted_ = true;
+  for (JobLock& lock : locks_) {
+    const MutexLock held(lock.mutex);
+    lock.changed.NotifyAll();
+  }
 }
 
 void JobCoordinator::SetHolds(const JobSteps& steps, Clock::duration duration) {

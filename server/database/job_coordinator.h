@@ -30,6 +30,9 @@ class JobCoordinator {
   absl::Status AwaitSteps(const JobSteps& steps);
   void ReleaseSteps() { SetHolds({}, {}); }
 
+  // Ends the calls that wait, and all later ones, with UNAVAILABLE.
+  void Interrupt();
+
  private:
   // A job's decisions are made and committed one at a time, under the lock that its name hashes to.
   struct JobLock {
@@ -54,6 +57,7 @@ class JobCoordinator {
   CommitLog& log_;
   Applier& applier_;
   std::array<JobLock, kMaxJobs> locks_;
+  std::atomic<bool> interrupted_ = false;
   BackgroundTask ticker_{Milliseconds(0), [this] {
                            machine_.Tick(Clock::now());
                            return Leases::kTickPeriod;

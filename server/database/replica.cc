@@ -12,11 +12,12 @@ namespace {
 
 void CheckTransition(Role from, Role to) {
   using enum Role;
-  static const std::map<Role, std::set<Role>> kNext = {{kStarting, {kRecovered, kServing, kFailed}},
+  static const std::map<Role, std::set<Role>> kNext = {{kStarting, {kRecovered, kServing, kFailed, kStopped}},
                                                        {kRecovered, {kPrimary, kFollower, kFailed}},
-                                                       {kPrimary, {kReplacing, kStopped}},
-                                                       {kFollower, {kReplacing, kStopped}},
-                                                       {kReplacing, {kRecovered, kPrimary, kFollower, kFailed}},
+                                                       {kPrimary, {kResigning, kReplacing, kStopped}},
+{kResigning, {kFollower}},
+                                                       {kFollower, {kPrimary, kReplacing, kFailed, kStopped}},
+                                                       {kReplacing, {kStarting, kRecovered, kPrimary, kFollower, kFailed}},
                                                        {kServing, {kStopped}},
                                                        {kFailed, {kStopped}},
                                                        {kStopped, {}}};
@@ -32,30 +33,35 @@ absl::StatusOr<std::unique_ptr<Database>> OpenState(const DataDir& data_dir, con
 
 // Gives a new primary's history an identity if it has none, and counts a rewind. Other servers are about to record
 // both.
-absl::Status EstablishIdentity(Database& database, bool rewound) {
-  const v1::Milestone own = database.ledger().lineage(/*durable=*/0).milestone();
-  const bool changes = own.identity() == 0 || rewound;
+absl::Status EstablishIdentity(Database& database, const TermStart& term, bool has_standbys) {
+  const Ledger::Outline own = database.ledger().outline();
+  const bool changes = own.identity == 0 || term.rewinds > own.rewinds || term.pristine;
   if (changes) {
     v1::Record record;
-    record.set_identity(own.identity() != 0 ? own.identity() : RandomId());
-    record.set_rewinds(own.rewinds() + (rewound ? 1 : 0));
+    record.set_identity(own.identity != 0 ? own.identity : term.identity != 0 ? term.identity : RandomId());
+    record.set_rewinds(std::max(own.rewinds, term.rewinds));
+    record.set_pristine(term.pristine);
     // Write-back may have to make room first. It logs why it cannot.
     EMBER_RETURN_IF_ERROR(database.applier().Commit(record, Clock::now() + std::chrono::minutes(10)).status());
   }
+  // A failover does not wait for the disk. A member that loses its epoch to a power cut is no longer trusted.
+  if (has_standbys && !changes) return absl::OkStatus();
   if (database.log().journaled()) return database.log().Sync().status();
   return changes ? database.flusher().RunRound() : absl::OkStatus();
 }
 
-absl::Status BecomePrimary(Database& database, const DataDir& data_dir) {
+absl::Status BecomePrimary(Database& database, const DataDir& data_dir, TermStart term, bool under_etcd) {
   EMBER_ASSIGN_OR_RETURN(const bool rewound, data_dir.IsRewound());
-  EMBER_RETURN_IF_ERROR(database.BecomePrimary());
-  EMBER_RETURN_IF_ERROR(EstablishIdentity(database, rewound));
+  if (rewound && !under_etcd) term.rewinds = database.ledger().outline().rewinds + 1;
+  EMBER_RETURN_IF_ERROR(database.BecomePrimary(term.declares_tables));
+  EMBER_RETURN_IF_ERROR(EstablishIdentity(database, term, /*has_standbys=*/under_etcd));
   return data_dir.MarkUsed(/*rewound=*/false);
 }
 
-absl::Status BecomeFollower(Database& database, const DataDir& data_dir) {
+absl::Status BecomeFollower(Database& database, const DataDir& data_dir, bool under_etcd) {
   database.BecomeFollower();
-  return data_dir.MarkUsed(/*rewound=*/true);
+  // Whether a standby is behind is recorded in etcd.
+  return data_dir.MarkUsed(/*rewound=*/!under_etcd);
 }
 
 }  // namespace
@@ -79,19 +85,53 @@ absl::Status Replica::Recover() {
   absl::StatusOr<std::unique_ptr<Database>> database = OpenState(data_dir_, options_);
   const MutexLock lock(mutex_);
   if (database.ok()) database_.swap(*database);
+  if (database.ok() && replication_limit_) database_->log().LimitReplicated(*replication_limit_);
   return Enter(Role::kRecovered, database.status());
 }
 
-absl::Status Replica::Become(Role role) {
+absl::Status Replica::Become(Role role, const TermStart& term) {
   MutexLock lock(mutex_);
   CheckTransition(role_, role);
   Database* database = database_.get();
   lock.Unlock();
   absl::Status begun;
-  if (role == Role::kPrimary) begun = BecomePrimary(*database, data_dir_);
-  if (role == Role::kFollower) begun = BecomeFollower(*database, data_dir_);
+  if (role == Role::kPrimary) begun = BecomePrimary(*database, data_dir_, term, options_.cluster.has_value());
+  if (role == Role::kFollower) begun = BecomeFollower(*database, data_dir_, options_.cluster.has_value());
   lock.Lock();
   return Enter(role, begun);
+}
+
+void Replica::Resign(absl::FunctionRef<void()> end_operations) {
+  MutexLock lock(mutex_);
+  CheckTransition(std::exchange(role_, Role::kResigning), Role::kResigning);
+  Database& database = *database_;
+  lock.Unlock();
+  database.jobs().Interrupt();
+  end_operations();
+  lock.Lock();
+  // Needs no deadline: each writer is a request, which has one.
+  while (writers_ > 0) unused_.Wait(mutex_);
+  lock.Unlock();
+  database.BecomeFollower();
+  lock.Lock();
+  CheckTransition(std::exchange(role_, Role::kFollower), Role::kFollower);
+}
+
+void Replica::Unload() {
+  MutexLock lock(mutex_);
+  CheckTransition(std::exchange(role_, Role::kReplacing), Role::kReplacing);
+  while (users_ > 0) unused_.Wait(mutex_);
+  std::unique_ptr<Database> database = std::move(database_);
+  lock.Unlock();
+  database.reset();
+  lock.Lock();
+  CheckTransition(std::exchange(role_, Role::kStarting), Role::kStarting);
+}
+
+void Replica::LimitReplicated(uint64_t limit) {
+  const MutexLock lock(mutex_);
+  replication_limit_ = limit;
+  if (database_) database_->log().LimitReplicated(limit);
 }
 
 absl::StatusOr<std::shared_ptr<Database>> Replica::UseFor(bool changes) {
@@ -100,12 +140,17 @@ absl::StatusOr<std::shared_ptr<Database>> Replica::UseFor(bool changes) {
   if (changes && role_ != Role::kPrimary && !options_.follow.empty()) {
     return absl::FailedPreconditionError(absl::StrCat("it follows ", options_.follow, ", and is read-only"));
   }
-  if (role_ != Role::kPrimary && role_ != Role::kFollower) {
+  if (changes && role_ != Role::kPrimary && role_ != Role::kReplacing && options_.cluster) {
+    return Refuse(v1::Refusal::NOT_PRIMARY, "it is no longer the primary");
+  }
+  if (role_ != Role::kPrimary && role_ != Role::kFollower && role_ != Role::kResigning) {
     return failure_.ok() ? absl::UnavailableError("the server's tables are being replaced") : failure_;
   }
   ++users_;
-  return std::shared_ptr<Database>(database_.get(), [this](Database*) {
+  writers_ += changes ? 1 : 0;
+  return std::shared_ptr<Database>(database_.get(), [this, changes](Database*) {
     const MutexLock done(mutex_);
+    if (changes && --writers_ == 0) unused_.NotifyAll();
     if (--users_ == 0) unused_.NotifyAll();
   });
 }
@@ -125,6 +170,7 @@ absl::Status Replica::Replace(absl::FunctionRef<absl::Status(const Ledger& repla
   if (!status.ok() && !data_dir_.HasCommitted()) {
     lock.Lock();
     database_ = std::move(old);
+    if (replication_limit_) database_->log().LimitReplicated(*replication_limit_);
     status.Update(Enter(resumed));
     return status;
   }

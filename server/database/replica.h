@@ -8,14 +8,25 @@
 namespace emberps::server {
 
 enum class Role {
-  kStarting,   // It has claimed its data directory.
+  kStarting,   // It has claimed its data directory, and has no database open.
   kRecovered,  // It has opened its database, and takes no calls yet.
   kPrimary,    // It takes changes and keeps jobs.
-  kFollower,   // It replays another server's records, and answers reads.
+  kResigning,  // It was the primary, and its last changes are ending.
+  kFollower,   // It replays another server's records: it follows, or is a standby.
   kServing,    // It answers reads from checkpoints, and has no database.
   kReplacing,  // A restore or a follower's copy is taking its database's place.
   kFailed,     // Only a restart helps.
   kStopped,
+};
+
+// What a primary under etcd begins its term with. A lone server has the defaults.
+struct TermStart {
+  // The history takes this identity if it has none, and these rewinds if it has fewer.
+  uint64_t identity = 0;
+  uint32_t rewinds = 0;
+  bool declares_tables = true;
+  // As in Record.
+  bool pristine = false;
 };
 
 // This server's copy of its shard: the data directory, the database that is open on it, and the role that says what may
@@ -29,12 +40,18 @@ class Replica {
   Role role() const;
 
   absl::Status Recover();
-  // Makes a recovered replica a primary or a follower, or a starting one a server of checkpoints.
-  absl::Status Become(Role role);
+  // Makes a recovered replica a primary or a follower, a follower a primary, or a starting one a server of checkpoints.
+  absl::Status Become(Role role, const TermStart& term = {});
+  // Makes a primary a follower. It takes no more changes, runs `end_operations`, and waits for the running ones.
+  void Resign(absl::FunctionRef<void()> end_operations);
+  // Waits for a follower's users, and closes its database as a crash would. It is then starting.
+  void Unload();
+  // As CommitLog::LimitReplicated, for the present database and later ones.
+  void LimitReplicated(uint64_t limit);
 
   // The database stays in place for as long as the result is held. UNAVAILABLE while it is being replaced.
   absl::StatusOr<std::shared_ptr<Database>> Use() { return UseFor(/*changes=*/false); }
-  // FAILED_PRECONDITION if this server is read-only.
+  // FAILED_PRECONDITION if this server is read-only, which under etcd is NOT_PRIMARY.
   absl::StatusOr<std::shared_ptr<Database>> UseAsPrimary() { return UseFor(/*changes=*/true); }
 
   // Waits for the database's users, lets `seal` complete what has been built in data_dir().incoming(), puts that in the
@@ -59,7 +76,10 @@ class Replica {
   CondVar unused_;
   Role role_ ABSL_GUARDED_BY(mutex_) = Role::kStarting;
   std::unique_ptr<Database> database_ ABSL_GUARDED_BY(mutex_);
+  // Those of the users that may make changes are in both counts.
   size_t users_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t writers_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<uint64_t> replication_limit_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -38,7 +38,9 @@ absl::StatusOr<v1::WriteReply> Applier::Commit(v1::Record record, Deadline deadl
   EMBER_ASSIGN_OR_RETURN(const bool duplicate, ledger_.IsDuplicate(record));
   record.set_time(static_cast<uint32_t>(std::time(nullptr)));
   if (!duplicate && record.request().has_create_table()) record.set_key_prefix(ledger_.TakeKeyPrefix());
-  Operation operation({.record = std::move(record)});
+  const auto owner = std::make_shared<Operation>(LogEntry{.record = std::move(record)});
+  Operation& operation = *owner;
+  operation.entry.shared = RecentRecords::Shared(owner, &operation.entry.record);
   operation.on_appended = std::move(on_appended);
   if (!duplicate) {
     absl::Status status = Prepare(operation, deadline);
@@ -116,7 +118,7 @@ absl::Status Applier::AppendInOrder(Operation& operation, Deadline deadline) {
   std::optional<SerializedMessage> serialized;
   std::span<const absl::string_view> bytes;
   if (log_.WritesRecords()) {
-    bytes = operation.replayed ? std::span(&replayed_bytes, 1) : serialized.emplace(entry.record).pieces();
+    bytes = entry.payload.empty() ? serialized.emplace(entry.record).pieces() : std::span(&replayed_bytes, 1);
     entry.header = FrameHeader::For(bytes);
   }
   const MutexLock order(log_.order_mutex);

@@ -46,6 +46,7 @@ class Applier {
 
   // On a primary: takes a new record along the whole path, unless it is a duplicate, and returns a position that holds
   // it. A failure has changed nothing, unless it is UNAVAILABLE: then the record may be applied, and may be sent again.
+  // It does not wait for standbys.
   absl::StatusOr<v1::WriteReply> Commit(v1::Record record, Deadline deadline,
                                         std::function<void(uint64_t sequence)> on_appended = nullptr);
 

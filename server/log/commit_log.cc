@@ -26,7 +26,8 @@ CommitLog::CommitLog(std::unique_ptr<Journal> journal, DiskReserve& reserve, con
       durability_(options.durability),
       capacity_bytes_(options.journal_bytes),
       ledger_(ledger),
-      request_flush_(std::move(request_flush)) {
+      request_flush_(std::move(request_flush)),
+      replication_limit_(options.cluster ? 0 : UINT64_MAX) {
   const uint64_t last = ledger.position().sequence();
   watermarks_ = {last, last, last, last, last};
 }
@@ -72,9 +73,21 @@ absl::StatusOr<Catalog::Effects> CommitLog::Append(LogEntry& entry, absl::Span<c
 
   const MutexLock lock(watermarks_mutex_);
   applying_.insert(sequence);
+  if (replication_limit_ < sequence && !entry.shared.expired()) {
+    recent_.Add(sequence, entry.shared.lock(), entry.header.frame_bytes());
+  }
   Advance(&Watermarks::appended, sequence);
-  Advance(&Watermarks::replicated, sequence);
+  Advance(&Watermarks::replicated, std::min(sequence, replication_limit_));
   return effects;
+}
+
+void CommitLog::LimitReplicated(uint64_t limit) {
+  MutexLock lock(watermarks_mutex_);
+  if (std::exchange(replication_limit_, limit) == limit) return;
+  Advance(&Watermarks::replicated, std::min(watermarks_.appended, limit));
+  const uint64_t replicated = watermarks_.replicated;
+  lock.Unlock();
+  recent_.DropThrough(replicated);
 }
 
 absl::Status CommitLog::WriteRecord(uint64_t sequence, const LogEntry& entry,
@@ -148,7 +161,11 @@ void CommitLog::Advance(uint64_t Watermarks::*watermark, uint64_t sequence) {
   CHECK(stored <= std::min({applied, synced, replicated}) && std::max({applied, synced, replicated}) <= appended)
       << "the watermarks are out of order: appended " << appended << ", applied " << applied << ", synced " << synced
       << ", replicated " << replicated << ", stored " << stored;
-  advanced_.NotifyAll();
+  AdvanceOf(watermark).NotifyAll();
+}
+
+CondVar& CommitLog::AdvanceOf(uint64_t Watermarks::*watermark) const {
+  return watermark == &Watermarks::appended ? appended_ : advanced_;
 }
 
 Watermarks CommitLog::watermarks() const {
@@ -158,7 +175,7 @@ Watermarks CommitLog::watermarks() const {
 
 bool CommitLog::Await(uint64_t Watermarks::*watermark, uint64_t sequence, Deadline deadline) const {
   const MutexLock lock(watermarks_mutex_);
-  while (watermarks_.*watermark < sequence && advanced_.WaitUntil(watermarks_mutex_, deadline)) {
+  while (watermarks_.*watermark < sequence && AdvanceOf(watermark).WaitUntil(watermarks_mutex_, deadline)) {
   }
   return watermarks_.*watermark >= sequence;
 }

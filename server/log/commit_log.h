@@ -7,6 +7,7 @@
 
 #include "config/server_options.h"
 #include "server/log/ledger.h"
+#include "server/log/recent_records.h"
 #include "server/storage/disk_reserve.h"
 #include "server/storage/journal.h"
 
@@ -18,14 +19,16 @@ struct Watermarks {
   uint64_t appended;    // Numbered, in the ledger, and in the journal if there is one.
   uint64_t applied;     // In the cached rows too.
   uint64_t synced;      // On the disk, if it is in the journal.
-  uint64_t replicated;  // With every server that must have it, so it may go to followers. That is this server alone.
+  uint64_t replicated;  // With every server that must have it, so it may go to the store and to followers.
   uint64_t stored;      // In RocksDB, under a recovery point.
 };
 
 struct LogEntry {
   v1::Record record;
-  // A replayed record's bytes, as it came.
+  // A replayed record's bytes, if they came with it.
   std::string payload;
+  // For a new record: `record`, so that the log can keep it for the standbys.
+  std::weak_ptr<const v1::Record> shared;
   // Of the record's bytes, if the log WritesRecords.
   FrameHeader header;
   // A replayed record comes with its number. A new one has 0 until it is appended.
@@ -64,6 +67,11 @@ class CommitLog {
   // Syncs the journal up to `sequence`, or as far as it goes, and returns the last record that this is sure to cover.
   absl::StatusOr<uint64_t> Sync(uint64_t sequence = UINT64_MAX);
 
+  // From now on `replicated` follows `appended` up to this record. At first the limit is 0 under etcd, and otherwise none.
+  void LimitReplicated(uint64_t limit);
+  // The new records that are not replicated yet.
+  const RecentRecords& recent() const { return recent_; }
+
   // Goes on after `sequence` although records before it are lost. A round of write-back must come before any Append.
   void SkipTo(uint64_t sequence);
 
@@ -88,6 +96,7 @@ class CommitLog {
  private:
   absl::Status WriteRecord(uint64_t sequence, const LogEntry& entry, absl::Span<const absl::string_view> bytes);
   void Advance(uint64_t Watermarks::*watermark, uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(watermarks_mutex_);
+  CondVar& AdvanceOf(uint64_t Watermarks::*watermark) const;
 
   const std::unique_ptr<Journal> journal_;
   DiskReserve& reserve_;
@@ -105,8 +114,13 @@ class CommitLog {
   // The ledger just before the last record, if that came in pieces.
   std::optional<v1::RecoveryPoint> before_pieces_ ABSL_GUARDED_BY(order_mutex);
 
+  RecentRecords recent_;
+
   mutable Mutex watermarks_mutex_;
+  // A standby's call waits for each append, and must not be woken for anything else.
+  mutable CondVar appended_;
   mutable CondVar advanced_;
+  uint64_t replication_limit_ ABSL_GUARDED_BY(watermarks_mutex_);
   Watermarks watermarks_ ABSL_GUARDED_BY(watermarks_mutex_);
   // The records that are appended, and not yet through every stripe.
   std::set<uint64_t> applying_ ABSL_GUARDED_BY(watermarks_mutex_);

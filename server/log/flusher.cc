@@ -11,6 +11,8 @@ constexpr Milliseconds kPeriodicWriteBack(10'000);
 constexpr Milliseconds kRetryPause(200);
 // Bounds what power loss takes under the `journal` durability, and how much of the journal counts as its tail.
 constexpr Milliseconds kSyncPeriod(1000);
+// Longer than it takes to remove a standby that has died.
+constexpr Milliseconds kReplicationWait(3000);
 constexpr uint64_t kTicksUntilIdle = 5;
 // An empty file whose modification time is a follower's last call, so that a restart does not forget the followers.
 constexpr const char* kFollowedFile = "FOLLOWED";
@@ -34,9 +36,11 @@ void Flusher::Start() {
 }
 
 absl::Status Flusher::Close() {
+  closing_ = true;
   tick_task_.Stop();
   round_task_.Stop();
-  return RunRound();
+  const Watermarks now = log_.watermarks();
+  return now.replicated < now.appended ? log_.Sync().status() : RunRound();
 }
 
 uint64_t Flusher::RequestAll() {
@@ -56,13 +60,25 @@ void Flusher::Reclaim() {
   write_back_->Reclaim();
 }
 
-WriteBack::Round Flusher::RoundFor(std::string recovery_point, bool purge) {
+WriteBack::Round Flusher::RoundFor(std::string recovery_point, bool recovered) {
   const auto live_tables = [this] {
     absl::flat_hash_set<uint32_t> prefixes;
     for (const std::shared_ptr<Table>& table : catalog_.tables()) prefixes.insert(table->key_prefix);
     return prefixes;
   };
-  return {std::move(recovery_point), live_tables, purge, [this] { return log_.Sync(); }};
+  // Recovery cannot wait for other servers. If it stores a record that must be cut off later, that costs a fresh copy.
+  const auto sync_journal = [this, recovered] { return recovered ? SyncAndAwaitReplicated() : log_.Sync(); };
+  return {std::move(recovery_point), live_tables, /*purge=*/recovered, sync_journal};
+}
+
+// The journal's end can be cut off after a failover, but the store cannot be taken back.
+absl::StatusOr<uint64_t> Flusher::SyncAndAwaitReplicated() {
+  EMBER_ASSIGN_OR_RETURN(const uint64_t synced, log_.Sync());
+  const Deadline deadline = Clock::now() + kReplicationWait;
+  while (!log_.Await(&Watermarks::replicated, synced, Clock::now() + Milliseconds(20))) {
+    if (closing_ || Clock::now() >= deadline) return absl::UnavailableError("the latest changes are not replicated yet");
+  }
+  return synced;
 }
 
 absl::Status Flusher::RunRound() {
@@ -71,7 +87,7 @@ absl::Status Flusher::RunRound() {
   const bool recovered = !log_.recovering();
   v1::RecoveryPoint point = log_.BeginRound();
   if (const Watermarks now = log_.watermarks(); recovered && now.stored == now.appended) return TrimJournal();
-  EMBER_RETURN_IF_ERROR(write_back_->Run(RoundFor(point.SerializeAsString(), /*purge=*/recovered)));
+  EMBER_RETURN_IF_ERROR(write_back_->Run(RoundFor(point.SerializeAsString(), recovered)));
   if (!recovered) return absl::OkStatus();
   {
     const MutexLock lock(mutex_);
@@ -139,7 +155,7 @@ absl::Status Flusher::RunRoundAfterDrop() {
   {
     const MutexLock round(round_mutex);
     const DiskReserve::Loan all(log_.reserve(), 0);
-    EMBER_RETURN_IF_ERROR(write_back_->Purge(RoundFor("", /*purge=*/!log_.recovering())));
+    EMBER_RETURN_IF_ERROR(write_back_->Purge(RoundFor("", /*recovered=*/!log_.recovering())));
   }
   // The table may take more of the journal than of the store. If this drop is not enough, the next needs room too.
   const DiskReserve::Loan half(log_.reserve(), DiskReserve::kBytes / 2);

@@ -17,9 +17,10 @@ class Flusher {
   // `stored_point` is what `write_back` has loaded. From here on a request brings a round, in recovery too.
   Flusher(std::filesystem::path folder, CommitLog& log, const Catalog& catalog, RowStore& store,
           std::unique_ptr<WriteBack> write_back, v1::RecoveryPoint stored_point);
+  ~Flusher() { closing_ = true; }
   // Begins the timed work, after recovery.
   void Start();
-  // Ends the background work, and writes everything back.
+  // Ends the background work, and writes everything back. If a record is not replicated, it only syncs the journal.
   absl::Status Close();
 
   // Asks for a round in the background.
@@ -46,7 +47,8 @@ class Flusher {
   uint64_t journal_bytes_per_s() const { return journal_bytes_per_s_; }
 
  private:
-  WriteBack::Round RoundFor(std::string recovery_point, bool purge);
+  WriteBack::Round RoundFor(std::string recovery_point, bool recovered);
+  absl::StatusOr<uint64_t> SyncAndAwaitReplicated();
   // A round after one that has failed, perhaps for the space that a dropped table takes.
   absl::Status RunRoundAfterDrop();
   absl::Status RunRoundUnlessBehind();
@@ -63,6 +65,7 @@ class Flusher {
 
   // A table has been dropped since the last complete round began.
   std::atomic<bool> dropped_ = false;
+  std::atomic<bool> closing_ = false;
 
   Mutex mutex_;
   v1::RecoveryPoint stored_point_ ABSL_GUARDED_BY(mutex_);

@@ -20,6 +20,7 @@ History::History(const v1::RecoveryPoint& point)
     : sequence_(point.sequence()),
       identity_(point.identity()),
       rewinds_(point.rewinds()),
+      pristine_(point.pristine()),
       epochs_(point.epochs().begin(), point.epochs().end()) {
   for (const v1::Milestone& milestone : point.roster().milestones()) roster_[milestone.shard()] = milestone;
 }
@@ -28,6 +29,7 @@ void History::Save(v1::RecoveryPoint& point) const {
   point.set_sequence(sequence_);
   point.set_identity(identity_);
   point.set_rewinds(rewinds_);
+  point.set_pristine(pristine_);
   point.mutable_epochs()->Add(epochs_.begin(), epochs_.end());
   for (const auto& [shard, milestone] : roster_) *point.mutable_roster()->add_milestones() = milestone;
 }
@@ -62,6 +64,7 @@ void History::Apply(uint64_t sequence, const v1::Record& record) {
     identity_ = record.identity();
     rewinds_ = record.rewinds();
   }
+  pristine_ = record.pristine() || (pristine_ && !record.has_request() && !record.has_job());
   const v1::Roster& roster = record.request().record_roster();
   for (const v1::Milestone& milestone : roster.milestones()) {
     if (roster.overrules() || IsAdvance(milestone)) roster_[milestone.shard()] = milestone;

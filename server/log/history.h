@@ -25,6 +25,10 @@ class History {
 
   // The position of the last record.
   v1::Position position() const;
+  uint64_t identity() const { return identity_; }
+  uint32_t rewinds() const { return rewinds_; }
+  // As in RecoveryPoint.
+  bool pristine() const { return pristine_; }
   // HISTORY_LOST unless this history holds everything up to `seen`.
   absl::Status CheckPosition(const v1::Position& seen) const;
   // The records up to `durable` must be safe from power loss.
@@ -36,6 +40,7 @@ class History {
   uint64_t sequence_;
   uint64_t identity_;
   uint32_t rewinds_;
+  bool pristine_;
   std::deque<v1::StoredEpoch> epochs_;
   // By shard.
   std::map<uint32_t, v1::Milestone> roster_;

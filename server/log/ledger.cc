@@ -1,6 +1,7 @@
 #include "server/log/ledger.h"
 
 #include "common/status.h"
+#include "common/table_spec.h"
 
 namespace emberps::server {
 namespace {
@@ -11,6 +12,13 @@ bool IsForCatalog(const v1::WriteRequest& request) {
 }
 
 }  // namespace
+
+absl::StatusOr<v1::RecoveryPoint> ParseRecoveryPoint(const std::string& bytes) {
+  v1::RecoveryPoint point;
+  if (!point.ParseFromString(bytes)) return absl::DataLossError("the stored recovery point is damaged");
+  for (const v1::StoredTable& table : point.tables()) EMBER_RETURN_IF_ERROR(ValidateSpec(table.spec()));
+  return point;
+}
 
 Ledger::Ledger(const v1::RecoveryPoint& point, std::map<uint32_t, RowCounts> stored_rows)
     : origin_(point.origin()),
@@ -90,6 +98,12 @@ absl::Status Ledger::CheckPosition(const v1::Position& seen) const {
 v1::Lineage Ledger::lineage(uint64_t durable) const {
   const MutexLock lock(mutex_);
   return history_.Describe(durable);
+}
+
+Ledger::Outline Ledger::outline() const {
+  const MutexLock lock(mutex_);
+  return {history_.position().sequence(), history_.identity(), history_.rewinds(), history_.pristine(),
+          !catalog_.empty()};
 }
 
 absl::Status Ledger::CheckNotFenced(uint64_t client) const {

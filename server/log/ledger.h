@@ -13,6 +13,9 @@
 
 namespace emberps::server {
 
+// Refuses a point that is damaged, or that has a table of a newer release, which would be misread.
+absl::StatusOr<v1::RecoveryPoint> ParseRecoveryPoint(const std::string& bytes);
+
 // Everything that records change besides rows: the catalog, the jobs, the clients' request numbers, and the history of
 // starts and saves. It is a function of the records appended so far. Thread-safe, and never locked during I/O.
 class Ledger {
@@ -38,6 +41,15 @@ class Ledger {
   // The records up to `durable` must be safe from power loss.
   v1::Lineage lineage(uint64_t durable) const;
   absl::Status CheckNotFenced(uint64_t client) const;
+  // The little that failover asks for often, as of one record.
+  struct Outline {
+    uint64_t sequence;
+    uint64_t identity;
+    uint32_t rewinds;
+    bool pristine;
+    bool has_tables;
+  };
+  Outline outline() const;
 
   const Catalog& catalog() const { return catalog_; }
   uint32_t TakeKeyPrefix() { return catalog_.TakeKeyPrefix(); }

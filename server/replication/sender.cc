@@ -2,6 +2,8 @@
 
 #include "common/refusal.h"
 #include "common/status.h"
+#include "server/log/replayer.h"
+#include "server/storage/store_builder.h"
 
 namespace emberps::server {
 namespace {
@@ -37,6 +39,31 @@ absl::Status SendRecords(CommitLog& log, const v1::FollowRequest& request, v1::F
 
 }  // namespace
 
+StandbyReply::~StandbyReply() {
+  message_.mutable_records()->UnsafeArenaExtractSubrange(0, message_.records_size(), nullptr);
+}
+
+absl::Status StandbyReply::AddRecords(CommitLog& log, const v1::ReplicateRequest& request) {
+  const uint64_t after = request.journaled();
+  records_ = log.recent().Read(after, kFollowReplyBytes);
+  if (records_.empty()) {
+    uint64_t offset = request.records().next_offset();
+    auto payloads = log.journal().Read(after, log.watermarks().appended, kFollowReplyBytes, offset);
+    // A copy takes the standby past a damaged record.
+    if (absl::IsDataLoss(payloads.status())) return Refuse(v1::Refusal::JOURNAL_TRIMMED, payloads.status().message());
+    EMBER_RETURN_IF_ERROR(payloads.status());
+    for (std::string& payload : *payloads) {
+      EMBER_ASSIGN_OR_RETURN(LogEntry entry, ParseEntry(after + records_.size() + 1, std::move(payload)));
+      records_.push_back(std::make_shared<const v1::Record>(std::move(entry.record)));
+    }
+    message_.set_next_offset(offset);
+  }
+  for (const RecentRecords::Shared& record : records_) {
+    message_.mutable_records()->UnsafeArenaAddAllocated(const_cast<v1::Record*>(record.get()));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status SendToFollower(Database& database, const v1::FollowRequest& request, v1::FollowReply& reply,
                             Deadline deadline) {
   if (!database.log().journaled()) {
@@ -49,7 +76,10 @@ absl::Status SendToFollower(Database& database, const v1::FollowRequest& request
     uint64_t as_of = request.begin().as_of();
     EMBER_ASSIGN_OR_RETURN(const bool stored, database.flusher().AwaitStored(as_of, deadline));
     reply.set_as_of(as_of);
-    if (stored) *reply.mutable_point() = database.flusher().stored_point();
+    if (!stored) return absl::OkStatus();
+    *reply.mutable_point() = database.flusher().stored_point();
+    // Without it the copy would only remove fewer old checkpoints.
+    reply.set_ancestry(database.store().ReadMetadata(StoreBuilder::kAncestryKey).value_or(""));
     return absl::OkStatus();
   }
   if (request.origin() != database.ledger().origin()) {

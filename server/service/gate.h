@@ -48,7 +48,7 @@ class Gate {
       : token_(access.token), read_token_(access.read_token), in_flight_(threads) {}
 
   // `path` is "/SERVICE/METHOD". `handler` is absl::Status(Call&, Request&, Reply&), and may take the request's
-  // content. Only unary RPCs are counted. Nothing may be added once calls arrive.
+  // content. A Reply that is no message has one as message(). Only unary RPCs are counted. Nothing may be added once calls arrive.
   template <class Request, class Reply, class Handler>
   void Add(const std::string& path, Rules rules, Handler handler) {
     const auto serve = [handler](Call& call, grpc::ByteBuffer& in, grpc::ByteBuffer& out) {
@@ -56,7 +56,11 @@ class Gate {
       const auto reply = std::make_shared<Reply>();
       absl::Status status = call.Parse(in, request);
       if (status.ok()) status = handler(call, request, *reply);
-      return status.ok() ? call.Serialize(reply, out) : status;
+      if constexpr (requires { reply->message(); }) {
+        return status.ok() ? call.Serialize({reply, &reply->message()}, out) : status;
+      } else {
+        return status.ok() ? call.Serialize(reply, out) : status;
+      }
     };
     AddRpc(path, {rules, serve});
   }

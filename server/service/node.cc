@@ -7,27 +7,6 @@
 #include "server/table/row_reads.h"
 
 namespace emberps::server {
-namespace {
-
-absl::Status RestoreAtStart(const ServerOptions& options, const DataDir& data_dir) {
-  if (data_dir.used()) {
-    LOG(INFO) << "--restore is passed over, since the data directory has been used";
-    return absl::OkStatus();
-  }
-  EMBER_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::In(options.checkpoint_dir, options.restore));
-  EMBER_ASSIGN_OR_RETURN(const v1::Manifest manifest, folder.ReadManifest());
-  return LongOperation::LoadNow(options.restore, [&](Progress& progress) -> absl::Status {
-    EMBER_ASSIGN_OR_RETURN(RestoredState restored,
-                           RestoredState::Build(folder, manifest, options.shard, data_dir.incoming(), progress));
-    v1::RecoveryPoint point;
-    // Every server arrives at this origin on its own.
-    point.set_origin(manifest.save_id());
-    EMBER_RETURN_IF_ERROR(restored.Seal(point, /*owner=*/0));
-    return data_dir.CommitIncoming();
-  });
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Node>> Node::Open(const ServerOptions& options) {
   EMBER_ASSIGN_OR_RETURN(DataDir data_dir, DataDir::Open(options.data_dir, options.shard));

@@ -27,6 +27,8 @@ class DataDir {
   // The parts of a state's folder.
   static constexpr const char* kRowsFolder = "rows";
   static constexpr const char* kJournalFolder = "journal";
+  // The file in which a member of a cluster under etcd keeps its MemberState.
+  std::filesystem::path member_file() const { return lock_.path() / "MEMBER"; }
   // The folder that --serve uses instead.
   std::filesystem::path served() const { return lock_.path() / "served"; }
   // Where a follower keeps the records that it has yet to apply after a copy. The next start removes it.

@@ -139,6 +139,25 @@ absl::Status Journal::Replay(uint64_t after, Visitor visit) {
   return absl::OkStatus();
 }
 
+absl::Status Journal::CutAfter(uint64_t last) {
+  const MutexLock sync_lock(sync_mutex_);
+  // The mark goes first, since a journal that ends before it does not open.
+  synced_ = std::min(synced_, last);
+  EMBER_RETURN_IF_ERROR(mark_.WriteAt(0, {EncodeMark(synced_)}));
+  EMBER_RETURN_IF_ERROR(mark_.Sync());
+  MutexLock lock(mutex_);
+  const size_t kept = std::ranges::upper_bound(segments_, last, {}, &Segment::first_sequence) - segments_.begin();
+  const std::shared_ptr<const Segment> segment = kept > 0 ? segments_[kept - 1] : nullptr;
+  lock.Unlock();
+  if (segment == nullptr) return CutTail(0, 0);
+  uint64_t offset = 0;
+  for (uint64_t sequence = segment->first_sequence; sequence <= last && offset < segment->bytes; ++sequence) {
+    EMBER_ASSIGN_OR_RETURN(const FrameHeader header, ReadFrameHeader(segment->file, segment->bytes, offset, sequence));
+    offset += header.frame_bytes();
+  }
+  return CutTail(kept - 1, offset);
+}
+
 absl::Status Journal::CutTail(size_t segment_number, uint64_t offset) {
   const MutexLock lock(mutex_);
   while (segments_.size() > segment_number + (offset > 0 ? 1 : 0)) {

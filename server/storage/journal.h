@@ -32,6 +32,9 @@ class Journal {
   // past the last record known to be synced is a torn tail, and is cut off. Before it, damage is DATA_LOSS.
   absl::Status Replay(uint64_t after, Visitor visit);
 
+  // Removes the records after `last`. Call it instead of Replay, and open the journal again to use it.
+  absl::Status CutAfter(uint64_t last);
+
   // Within a segment, `sequence` is one more than the last. A failure leaves the journal as it was.
   absl::Status Append(uint64_t sequence, FrameHeader header, absl::Span<const absl::string_view> payload);
 

@@ -11,6 +11,9 @@ namespace emberps::server {
 // Fills a store from a stream of rows, for a restore, a follower's copy or a served checkpoint. Not thread-safe.
 class StoreBuilder {
  public:
+  // The key of the metadata that says which checkpoints a state descends from.
+  static constexpr const char* kAncestryKey = "ancestry";
+
   // Adds tables to a store that is in use.
   explicit StoreBuilder(std::shared_ptr<RowStore> store) : store_(std::move(store)), batch_(std::in_place, *store_) {}
   // Begins a new state in `folder`, in place of whatever that holds.

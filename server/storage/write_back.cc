@@ -30,14 +30,22 @@ std::string Summary(const StoredCounts& counts, uint64_t highest_sequence) {
 
 }  // namespace
 
-absl::StatusOr<std::string> WriteBack::Load() {
-  EMBER_ASSIGN_OR_RETURN(const std::string bytes, store_.ReadMetadata(kSummaryKey));
+absl::StatusOr<WriteBack::Stored> WriteBack::Read(const RowStore& store) {
+  EMBER_ASSIGN_OR_RETURN(const std::string bytes, store.ReadMetadata(kSummaryKey));
   v1::StoreSummary summary;
   if (!summary.ParseFromString(bytes)) return absl::DataLossError("the stored row counts are damaged");
-  for (const auto& [table, rows] : summary.rows()) stored_rows_[table].present = rows;
-  for (const auto& [table, rows] : summary.waiting_rows()) stored_rows_[table].waiting = rows;
-  highest_sequence_ = summary.highest_sequence();
-  return store_.ReadMetadata(kRecoveryPointKey);
+  Stored stored{.highest_sequence = summary.highest_sequence()};
+  for (const auto& [table, rows] : summary.rows()) stored.rows[table].present = rows;
+  for (const auto& [table, rows] : summary.waiting_rows()) stored.rows[table].waiting = rows;
+  EMBER_ASSIGN_OR_RETURN(stored.recovery_point, store.ReadMetadata(kRecoveryPointKey));
+  return stored;
+}
+
+absl::StatusOr<std::string> WriteBack::Load() {
+  EMBER_ASSIGN_OR_RETURN(Stored stored, Read(store_));
+  stored_rows_ = std::move(stored.rows);
+  highest_sequence_ = stored.highest_sequence;
+  return std::move(stored.recovery_point);
 }
 
 absl::Status WriteBack::Seed(RowStore& store, const StoredCounts& counts, uint64_t highest_sequence,

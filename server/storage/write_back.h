@@ -30,7 +30,7 @@ class WriteBack {
     std::function<absl::flat_hash_set<uint32_t>()> live_tables;
     // Whether to delete the stored rows of those other tables too.
     bool purge;
-    // Makes every change so far durable in the journal, and returns the number of the last.
+    // Makes every change so far durable in the journal and final, and returns the number of the last.
     std::function<absl::StatusOr<uint64_t>()> sync_journal;
   };
 
@@ -40,7 +40,14 @@ class WriteBack {
   static absl::Status Seed(RowStore& store, const StoredCounts& counts, uint64_t highest_sequence,
                            const v1::RecoveryPoint& point);
 
-  // Reads what earlier rounds stored, and returns the last recovery point, which is empty in a new store.
+  // What earlier rounds have stored beside the rows. The recovery point is empty in a new store.
+  struct Stored {
+    StoredCounts rows;
+    uint64_t highest_sequence;
+    std::string recovery_point;
+  };
+  static absl::StatusOr<Stored> Read(const RowStore& store);
+  // Goes on from that, and returns the recovery point.
   absl::StatusOr<std::string> Load();
 
   // After a failure the rows that were not stored are still changed rows, and the next round takes them.

@@ -42,6 +42,11 @@ std::vector<std::shared_ptr<Table>> Catalog::tables() const {
   return all;
 }
 
+bool Catalog::empty() const {
+  const MutexLock lock(mutex_);
+  return tables_.empty();
+}
+
 void Catalog::AwaitFilled(const Table& table, Deadline deadline) const {
   const MutexLock lock(mutex_);
   while (!table.filled && !table.dropped && changed_.WaitUntil(mutex_, deadline)) {

@@ -20,6 +20,7 @@ class Catalog {
 
   absl::StatusOr<std::shared_ptr<Table>> Find(const v1::TableRef& ref) const;
   std::vector<std::shared_ptr<Table>> tables() const;
+  bool empty() const;
   // Returns when the table is filled or dropped, or at the deadline.
   void AwaitFilled(const Table& table, Deadline deadline) const;
 

@@ -1,0 +1,334 @@
+#include "server/member/cluster_member.h"
+
+#include <glog/logging.h>
+
+#include "absl/cleanup/cleanup.h"
+#include "common/random_id.h"
+#include "common/refusal.h"
+#include "common/status.h"
+#include "server/checkpoint/restore.h"
+#include "server/member/standby_session.h"
+
+namespace emberps::server {
+namespace {
+
+using MemberEvent = SharedMember::Event;
+using Kind = Member::Assignment::Kind;
+
+constexpr Milliseconds kRetirementWait(4000);
+constexpr Milliseconds kStorePeriod(5000);
+// A little longer than the primary waits for the standbys' copies of a restored state.
+constexpr Milliseconds kRestoreWait(70'000);
+
+absl::Status Deposed() { return Refuse(v1::Refusal::NOT_PRIMARY, "it is no longer the primary"); }
+
+}  // namespace
+
+ClusterMember::ClusterMember(Replica& replica, Options options, LocalState state)
+    : replica_(replica),
+      options_(std::move(options)),
+      file_(replica.data_dir(), replica.options().durability == Durability::kFsync),
+      state_(std::move(state)) {}
+
+absl::StatusOr<std::unique_ptr<ClusterMember>> ClusterMember::Open(Replica& replica, Options options) {
+  // Another cluster's directory is refused before anything reads it.
+  EMBER_RETURN_IF_ERROR(MemberFile(replica.data_dir(), false).Load(replica.options().cluster->name).status());
+  EMBER_ASSIGN_OR_RETURN(LocalState state, LocalState::Survey(replica));
+  std::unique_ptr<ClusterMember> member(new ClusterMember(replica, std::move(options), std::move(state)));
+  EMBER_RETURN_IF_ERROR(member->Load());
+  return member;
+}
+
+absl::Status ClusterMember::Load() {
+  const ClusterOptions& cluster = *replica_.options().cluster;
+  EMBER_ASSIGN_OR_RETURN(MemberFile::Loaded loaded, file_.Load(cluster.name));
+  EMBER_ASSIGN_OR_RETURN(const bool rewound, replica_.data_dir().IsRewound());
+  const std::shared_ptr<const Ledger> ledger = state_.ledger();
+  joined_ = loaded.state.term() != 0;
+  if (!joined_) {
+    // A lone server may have acknowledged all that it holds.
+    loaded.state.set_inherited(ledger->outline().has_tables);
+    loaded.state.set_followed(rewound);
+    *loaded.state.mutable_acknowledged() = ledger->lineage(ledger->position().sequence()).milestone();
+  }
+  const bool distrusted = loaded.may_have_lost_data || rewound;
+  LOG_IF(WARNING, distrusted && joined_) << "this member may have lost data since its last run, as in a power cut, so "
+                                            "it is not trusted until it has caught up with a primary";
+  member_.emplace(Member::Options{options_.run, cluster.advertise, cluster.min_copies, RandomId},
+                  std::move(loaded.state), distrusted, *ledger, replica_);
+  etcd_.emplace(cluster, replica_.options().shard, *member_, file_);
+  return absl::OkStatus();
+}
+
+absl::Status ClusterMember::Start() {
+  EMBER_RETURN_IF_ERROR(etcd_->Start());
+  ticker_.emplace(Milliseconds(0), [this] { return Tick(); });
+  storer_.emplace(kStorePeriod, [this] { return StoreState(); });
+  assignments_ = std::thread([this] { RunAssignments(); });
+  return absl::OkStatus();
+}
+
+ClusterMember::~ClusterMember() {
+  closing_ = true;
+  if (member_) member_->StopAssignments();
+  if (assignments_.joinable()) assignments_.join();
+}
+
+void ClusterMember::Retire() {
+  member_->Update([](const MemberEvent& e) { e.member.Retire(e.now); });
+  etcd_->Hurry();
+  const absl::Status retired = member_->Await(Clock::now() + kRetirementWait, [](const Member& member) {
+    return member.retired() ? absl::OkStatus() : absl::UnavailableError("the other members have not taken note");
+  });
+  LOG_IF(WARNING, !retired.ok()) << "stopping although " << retired.message();
+}
+
+absl::Status ClusterMember::Close() {
+  closing_ = true;
+  member_->StopAssignments();
+  assignments_.join();
+  ticker_.reset();
+  storer_.reset();
+  etcd_.reset();
+  options_.end_operations();
+  StoreState();
+  // A state that was never opened is as the survey left it, which is synced.
+  if (const auto database = replica_.Use(); database.ok()) {
+    EMBER_RETURN_IF_ERROR((*database)->replayer().Finish(Clock::now() + kRetirementWait));
+  }
+  EMBER_RETURN_IF_ERROR(replica_.Close());
+  return file_.Store(member_->Ask([](const Member& member) { return member.state(); }), /*stopped=*/true);
+}
+
+BackgroundTask::Pause ClusterMember::Tick() {
+  // Another member can do what this one no longer can.
+  const bool broken = replica_.NeedsRestart();
+  member_->Update([&](const MemberEvent& e) {
+    if (broken) e.member.Retire(e.now);
+    e.member.Tick(e.log, e.now);
+  });
+  return kHeartbeatPeriod / 4;
+}
+
+BackgroundTask::Pause ClusterMember::StoreState() {
+  if (const auto database = replica_.Use(); database.ok()) {
+    // Any member may become the primary that another one must catch up with.
+    const absl::Status kept = (*database)->flusher().KeepJournalForFollowers();
+    LOG_IF(WARNING, !kept.ok()) << kept.message();
+    member_->Update([&](const MemberEvent& e) {
+      const uint64_t replicated = std::min(e.member.replicated(), e.log.last);
+      if (replicated != 0) e.member.RecordAcknowledged((*database)->ledger().lineage(replicated).milestone());
+    });
+  }
+  const absl::Status stored = file_.Store(member_->Ask([](const Member& member) { return member.state(); }));
+  LOG_IF(WARNING, !stored.ok()) << stored.message();
+  return kStorePeriod;
+}
+
+absl::Status ClusterMember::OnJoined() {
+  if (!joined_) EMBER_RETURN_IF_ERROR(file_.Store(member_->Ask([](const Member& member) { return member.state(); })));
+  joined_ = true;
+  storer_->Request();
+  return absl::OkStatus();
+}
+
+void ClusterMember::RunAssignments() {
+  while (!closing_) {
+    const auto [assignment, stop] = member_->assignment();
+    const uint64_t serial = assignment.serial;
+    MutexLock lock(role_mutex_);
+    if (replica_.role() == Role::kPrimary) {
+      LOG(INFO) << "this member is no longer the primary";
+      replica_.Resign(options_.end_operations);
+    }
+    absl::Status status;
+    if (assignment.kind == Kind::kIdle) {
+      member_->Update([&](const MemberEvent& e) { e.member.OnIdle(serial, e.log.last); });
+    } else {
+      ++generation_;
+      if (assignment.kind == Kind::kLead) status = Lead(assignment);
+    }
+    lock.Unlock();
+    if (assignment.kind == Kind::kFollow) {
+      const auto on_joined = [this] { return OnJoined(); };
+      StandbySession({*member_, replica_, state_, options_.connector, on_joined, full_copies_}, assignment, stop).Run();
+    }
+    if (!status.ok()) replica_.Fail(status);
+    const auto is_current = [&](const Member& member) {
+      const bool ended = member.assignment().serial != serial || closing_ || replica_.role() == Role::kFailed;
+      return ended ? absl::OkStatus() : absl::UnavailableError("");
+    };
+    // Needs no deadline: the ticker's events wake it, and a stop ends it.
+    member_->Await(Deadline::max(), is_current).IgnoreError();
+    if (replica_.role() == Role::kFailed) return options_.on_failure();
+  }
+}
+
+absl::Status ClusterMember::Lead(const Member::Assignment& assignment) {
+  const Clock::time_point start = Clock::now();
+  EMBER_RETURN_IF_ERROR(OnJoined());
+  if (assignment.first && !replica_.options().restore.empty()) {
+    EMBER_RETURN_IF_ERROR(WithContext(RestoreAtStart(replica_.options(), replica_.data_dir()), "--restore"));
+  }
+  EMBER_RETURN_IF_ERROR(state_.Open());
+  EMBER_RETURN_IF_ERROR(replica_.Become(Role::kPrimary, {.identity = assignment.identity,
+                                                         .rewinds = assignment.rewinds,
+                                                         .declares_tables = assignment.first,
+                                                         .pristine = assignment.pristine}));
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
+  const v1::Position position = database->ledger().position();
+  member_->Update([&](const MemberEvent& e) { e.member.OnStarted(assignment.serial, position); });
+  LOG(INFO) << "this member is the primary from record " << position.sequence() << ", after " << SecondsSince(start)
+            << " s";
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ClusterMember::Admission> ClusterMember::Admit(bool changes, Deadline deadline) {
+  // The first change makes this history the shard's for good. A server with data may have appeared just now.
+  if (changes && member_->Ask([](const Member& member) { return member.is_pristine_primary(); })) {
+    etcd_->RefreshMap(std::min(deadline, Clock::now() + std::chrono::seconds(1)));
+  }
+  Admission admission{.changes = changes};
+  EMBER_RETURN_IF_ERROR(member_->Await(deadline, [&](const Member& member) {
+    admission.generation = generation_;
+    admission.has_standbys = member.replication_limit() != UINT64_MAX;
+    const absl::Status lease = member.CheckLease(Clock::now());
+    return lease.ok() && changes ? member.CheckCopies() : lease;
+  }));
+  return admission;
+}
+
+absl::Status ClusterMember::AwaitReplicated(const Admission& admission, uint64_t sequence, Deadline deadline) {
+  absl::Status status;
+  const absl::Status waited = member_->Await(deadline, [&](const Member& member) {
+    // A restore has replaced the log, so the call must be made anew.
+    if (generation_ != admission.generation) {
+      status = absl::UnavailableError("the server's tables have been replaced");
+      return absl::OkStatus();
+    }
+    absl::Status copies = member.CheckCopies();
+    if (ReasonOf(copies) == v1::Refusal::NOT_PRIMARY) return copies;
+    if (member.replication_limit() >= sequence) return admission.changes ? copies : absl::OkStatus();
+    const absl::Status lease = member.CheckLease(Clock::now());
+    return absl::IsUnavailable(lease) ? lease : absl::UnavailableError("it waits for a standby");
+  });
+  return waited.ok() ? status : waited;
+}
+
+bool ClusterMember::restoring() const {
+  return Clock::now() < restoring_until_.load() &&
+         member_->Ask([](const Member& member) { return member.establishing(); });
+}
+
+absl::Status ClusterMember::CheckLeads() const {
+  return member_->Ask([](const Member& member) {
+    return member.active_term() != 0 ? absl::OkStatus() : member.CheckLease(Clock::now());
+  });
+}
+
+absl::Status ClusterMember::CheckLease() {
+  return member_->Ask([](const Member& member) { return member.CheckLease(Clock::now()); });
+}
+
+absl::Status ClusterMember::Restore(absl::FunctionRef<absl::Status()> replace) {
+  // Its holder is resigning, and waits for this call.
+  if (!role_mutex_.TryLock()) return Deposed();
+  const MutexLock lock(role_mutex_, std::adopt_lock);
+  uint64_t serial = 0;
+  EMBER_RETURN_IF_ERROR(member_->Update([&](const MemberEvent& e) {
+    EMBER_RETURN_IF_ERROR(e.member.CheckLease(e.now));
+    serial = e.member.assignment().serial;
+    ++generation_;
+    e.member.OnRestoring();
+    return absl::OkStatus();
+  }));
+  restoring_until_ = Deadline::max();
+  absl::Status replaced = replace();
+  restoring_until_ = replaced.ok() ? Clock::now() + kRestoreWait : Deadline();
+  if (replaced.ok()) replaced = PrepareRestoredCopy();
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
+  const v1::Position position = database->ledger().position();
+  member_->Update([&](const MemberEvent& e) { e.member.OnStarted(serial, position); });
+  return replaced;
+}
+
+// A copy begins at a recovery point within the source's epoch. The standbys cannot have that record yet, and whoever
+// takes over without it makes this member copy anyway. One further record then shows when they have all.
+absl::Status ClusterMember::PrepareRestoredCopy() {
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
+  member_->SetUnlimited(true);
+  absl::Status status = database->flusher().RunRound();
+  member_->SetUnlimited(false);
+  status.Update(database->applier().Commit({}, Clock::now() + kRetirementWait).status());
+  return status;
+}
+
+void ClusterMember::Locate(v1::LocateReply& reply) const {
+  const Shard shard = replica_.options().shard;
+  reply.set_cluster(replica_.options().cluster->name);
+  reply.set_own_shard(shard.index);
+  reply.set_own_num_shards(shard.count);
+  reply.set_run(options_.run);
+  const v1::ShardRecord record = member_->Ask([&](const Member& member) {
+    reply.set_leads_term(member.active_term());
+    return member.record();
+  });
+  etcd_->map()->Describe(shard, record, reply);
+}
+
+absl::Status ClusterMember::Administer(const v1::AdministerRequest& request) {
+  const absl::Cleanup hurry = [this] { etcd_->Hurry(); };
+  return member_->Update([&](const MemberEvent& e) {
+    if (request.has_hand_over()) return e.member.HandOver(request.hand_over().term(), e.now);
+    if (request.has_promote()) return e.member.Promote(request.promote().term(), e.now);
+    return absl::InvalidArgumentError("the request holds no action that this server knows");
+  });
+}
+
+absl::Status ClusterMember::Replicate(const v1::ReplicateRequest& request, StandbyReply& reply,
+                                      absl::FunctionRef<absl::Status()> before_waiting) {
+  // Held from before the report is taken, so that no restore comes between the reply's epoch and its content.
+  const absl::StatusOr<std::shared_ptr<Database>> database = replica_.Use();
+  if (replica_.role() == Role::kFailed) return Deposed();
+  v1::ReplicateReply& message = reply.message();
+  uint64_t generation = 0;
+  EMBER_RETURN_IF_ERROR(member_->Update([&](const MemberEvent& e) {
+    generation = generation_;
+    return e.member.OnReport(request, e.log.last, e.now, message);
+  }));
+  if (!database.ok() || message.epoch() == 0) return absl::OkStatus();
+  CommitLog& log = (*database)->log();
+  if (request.has_lineage()) {
+    *message.mutable_lineage() = (*database)->ledger().lineage(/*durable=*/0);
+    message.mutable_lineage()->clear_roster();
+    message.set_origin((*database)->ledger().origin());
+  } else if (request.has_records() && request.epoch() == message.epoch()) {
+    if (request.journaled() >= message.appended()) {
+      EMBER_RETURN_IF_ERROR(before_waiting());
+      log.Await(&Watermarks::appended, request.journaled() + 1, Clock::now() + kHeartbeatPeriod / 2);
+    }
+    EMBER_RETURN_IF_ERROR(reply.AddRecords(log, request));
+  }
+  return generation_ == generation ? absl::OkStatus() : absl::UnavailableError("its log has been replaced");
+}
+
+void ClusterMember::Describe(v1::ServerStatus& status) {
+  v1::MemberStatus& described = *status.mutable_member();
+  described.set_cluster(replica_.options().cluster->name);
+  described.set_full_copies(full_copies_);
+  member_->Update([&](const MemberEvent& e) {
+    e.member.Describe(described, e.now);
+    if (!status.has_journal()) status.mutable_journal()->set_sequence(e.log.last);
+  });
+}
+
+bool ClusterMember::ready() const {
+  v1::MemberStatus status;
+  const bool leads = member_->Ask([&](const Member& member) {
+    member.Describe(status, Clock::now());
+    return member.active_term() != 0;
+  });
+  return leads || status.role() == v1::MemberStatus::SPARE || (status.active() && status.in_sync());
+}
+
+}  // namespace emberps::server

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <thread>
+
+#include "rpc/connector.h"
+#include "server/database/leadership.h"
+#include "server/member/etcd_sync.h"
+#include "server/member/local_state.h"
+#include "server/replication/sender.h"
+
+namespace emberps::server {
+
+// A replica as a member of a cluster under etcd. It drives the protocol of server/failover/, gives the replica the roles
+// that the protocol assigns, and tells the server's calls when they may go on. Thread-safe.
+class ClusterMember final : public Leadership {
+ public:
+  struct Options {
+    // Random, and new at each start.
+    uint64_t run;
+    // For the other members.
+    Connector connector;
+    // Ends the primary's long operations when it resigns.
+    std::function<void()> end_operations;
+    // The replica has failed for good, and the server should stop.
+    std::function<void()> on_failure;
+  };
+
+  // `replica` is starting, and its options have a cluster with an address. It contacts nothing yet.
+  static absl::StatusOr<std::unique_ptr<ClusterMember>> Open(Replica& replica, Options options);
+  ~ClusterMember();
+
+  // Returns when the member is registered in etcd, however long that takes.
+  absl::Status Start();
+  // Before the server stops taking calls: hands over, or asks to be removed. It waits for that a few seconds at most.
+  void Retire();
+  // Ends the threads, and closes the replica. No call may be running, and none may follow.
+  absl::Status Close();
+
+  // A call's leave to use the primary's database.
+  struct Admission {
+    uint64_t generation;
+    bool changes;
+    // Whether its records will have to wait for other members.
+    bool has_standbys;
+  };
+  // These are NOT_PRIMARY, or UNAVAILABLE with what they were still waiting for at the deadline.
+  absl::StatusOr<Admission> Admit(bool changes, Deadline deadline);
+  // Waits until a call may acknowledge the records up to `sequence`.
+  absl::Status AwaitReplicated(const Admission& admission, uint64_t sequence, Deadline deadline);
+  // Whether the standbys are copying a restored state, which ends within about a minute.
+  bool restoring() const;
+  // Whether it is the primary, even one that must wait.
+  absl::Status CheckLeads() const;
+
+  absl::Status CheckLease() override;
+  absl::Status Restore(absl::FunctionRef<absl::Status()> replace) override;
+
+  // The RPCs. `before_waiting` runs if a standby's call has to wait for records.
+  void Locate(v1::LocateReply& reply) const;
+  absl::Status Administer(const v1::AdministerRequest& request);
+  absl::Status Replicate(const v1::ReplicateRequest& request, StandbyReply& reply,
+                         absl::FunctionRef<absl::Status()> before_waiting);
+  void Describe(v1::ServerStatus& status);
+  // Whether it is a primary, a spare, or a standby that could take over.
+  bool ready() const;
+
+ private:
+  ClusterMember(Replica& replica, Options options, LocalState state);
+
+  absl::Status Load();
+  BackgroundTask::Pause Tick();
+  BackgroundTask::Pause StoreState();
+  // Stores the term that the member has joined. Only its first must be on the disk before it goes on.
+  absl::Status OnJoined();
+
+  void RunAssignments();
+  absl::Status Lead(const Member::Assignment& assignment);
+  absl::Status PrepareRestoredCopy();
+
+  Replica& replica_;
+  const Options options_;
+  MemberFile file_;
+  // Only `assignments_` uses these two.
+  LocalState state_;
+  bool joined_ = false;
+  std::optional<SharedMember> member_;
+  std::optional<EtcdSync> etcd_;
+
+  // Rises whenever the log may become another one than a call was admitted to.
+  std::atomic<uint64_t> generation_ = 0;
+  // Held while the replica changes its role. A restore holds it too, and gives up if it must wait.
+  Mutex role_mutex_;
+  std::atomic<Deadline> restoring_until_{};
+  std::atomic<uint64_t> full_copies_ = 0;
+  std::atomic<bool> closing_ = false;
+
+  std::optional<BackgroundTask> ticker_;
+  std::optional<BackgroundTask> storer_;
+  std::thread assignments_;
+};
+
+}  // namespace emberps::server

@@ -1,0 +1,108 @@
+#include "server/member/etcd_sync.h"
+
+#include <glog/logging.h>
+
+#include "common/status.h"
+
+namespace emberps::server {
+namespace {
+
+constexpr Milliseconds kRequestPause(20);
+// Clients wait for a map that lacks a shard. Otherwise they ask a shard's own members, and need it only to know those.
+constexpr Milliseconds kIncompleteMapPause(100);
+constexpr Milliseconds kMapPause(1000);
+
+}  // namespace
+
+absl::Status EtcdSync::Start() {
+  const auto is_registered = [](const Member& member) { return member.registered(); };
+  Deadline next_notice;
+  while (!member_.Ask(is_registered)) {
+    absl::Status status = map() ? SendNextRequest().status() : ReadMap();
+    if (status.ok()) continue;
+    if (!absl::IsUnavailable(status)) return status;
+    if (Clock::now() >= next_notice) {
+      LOG(WARNING) << "waiting for etcd: " << status.message();
+      next_notice = Clock::now() + std::chrono::seconds(10);
+    }
+    std::this_thread::sleep_for(kIncompleteMapPause);
+  }
+  own_task_.Request();
+  map_task_.Request();
+  return absl::OkStatus();
+}
+
+absl::Status EtcdSync::ReadMap() {
+  const bool holds_data = member_.Ask([](const Member& member) { return member.HoldsData(); });
+  EMBER_ASSIGN_OR_RETURN(ClusterMap map, all_records_.ReadMap(holds_data, stop_.get_token()));
+  member_.Update([&](const SharedMember::Event& e) { e.member.OnSurroundings(map.SurroundingsOf(shard_), e.now); });
+  const MutexLock lock(mutex_);
+  map_ = std::make_shared<const ClusterMap>(std::move(map));
+  return absl::OkStatus();
+}
+
+BackgroundTask::Pause EtcdSync::KeepMap() {
+  MutexLock lock(mutex_);
+  ++reads_begun_;
+  lock.Unlock();
+  const absl::Status read = ReadMap();
+  // The member's own requests report an outage.
+  LOG_IF_EVERY_N(WARNING, !read.ok() && !absl::IsUnavailable(read) && !stop_.stop_requested(), 60) << read.message();
+  lock.Lock();
+  ++reads_ended_;
+  map_read_.NotifyAll();
+  return read.ok() && !map_->IsComplete() ? kIncompleteMapPause : kMapPause;
+}
+
+void EtcdSync::RefreshMap(Deadline deadline) {
+  const MutexLock lock(mutex_);
+  const uint64_t wanted = reads_begun_ + 1;
+  map_task_.Request();
+  while (reads_ended_ < wanted && map_read_.WaitUntil(mutex_, deadline)) {
+  }
+}
+
+std::shared_ptr<const ClusterMap> EtcdSync::map() const {
+  const MutexLock lock(mutex_);
+  return map_;
+}
+
+absl::StatusOr<bool> EtcdSync::SendNextRequest() {
+  // Only this thread makes the member draw an id or take up a record.
+  const v1::MemberState state = member_.Ask([](const Member& member) { return member.state(); });
+  if (state.id() != stored_id_) {
+    // At the start a full disk must not pass for an outage of etcd.
+    if (const absl::Status stored = file_.Store(state); !stored.ok()) return absl::InternalError(stored.message());
+    stored_id_ = state.id();
+  }
+  v1::ShardRecord expected;
+  const auto request = member_.Update([&](const SharedMember::Event& e) {
+    std::optional<Member::EtcdRequest> next = e.member.NextEtcdRequest(e.log, e.now);
+    if (next) expected = e.member.record();
+    return next;
+  });
+  if (!request) return false;
+  const absl::StatusOr<v1::ShardRecord> reply = request->value
+                                                    ? own_records_.Swap(expected, *request->value, stop_.get_token())
+                                                    : own_records_.Read(stop_.get_token());
+  member_.Update([&](const SharedMember::Event& e) {
+    e.member.OnEtcdReply(reply, e.now);
+    const v1::ShardRecord& record = e.member.record();
+    LOG_IF(INFO, record.term() != expected.term() || record.in_sync_size() != expected.in_sync_size())
+        << "the shard is in term " << record.term() << ", with " << record.in_sync_size() << " in sync";
+  });
+  EMBER_RETURN_IF_ERROR(reply.status());
+  return true;
+}
+
+BackgroundTask::Pause EtcdSync::KeepRecord() {
+  const absl::StatusOr<bool> sent = SendNextRequest();
+  if (stop_.stop_requested()) return std::nullopt;
+  if (sent.ok() && !*sent) return kRequestPause;
+  LOG_IF(WARNING, !sent.ok() && answering_) << "no failover is possible for now: " << sent.status().message();
+  LOG_IF(INFO, sent.ok() && !answering_) << "etcd answers again";
+  answering_ = sent.ok();
+  return sent.ok() ? Milliseconds(0) : kRequestPause;
+}
+
+}  // namespace emberps::server

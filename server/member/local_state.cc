@@ -1,0 +1,86 @@
+#include "server/member/local_state.h"
+
+#include <glog/logging.h>
+
+#include "common/status.h"
+#include "common/text.h"
+#include "server/database/survey.h"
+#include "server/replication/copy.h"
+
+namespace emberps::server {
+namespace {
+
+std::shared_ptr<const Ledger> LedgerAt(const v1::RecoveryPoint& point) {
+  return std::make_shared<const Ledger>(point, StoredCounts());
+}
+
+}  // namespace
+
+absl::StatusOr<LocalState> LocalState::Survey(Replica& replica) {
+  const DataDir& data_dir = replica.data_dir();
+  EMBER_RETURN_IF_ERROR(data_dir.CheckComplete());
+  if (!data_dir.used()) return LocalState(replica, LedgerAt({}));
+  absl::StatusOr<std::unique_ptr<Ledger>> ledger = SurveyState(data_dir.state());
+  EMBER_RETURN_IF_ERROR(WithContext(ledger.status(), Quoted(data_dir.state().string())));
+  return LocalState(replica, *std::move(ledger));
+}
+
+std::shared_ptr<const Ledger> LocalState::ledger() {
+  if (closed_) return closed_;
+  // Only this object's user replaces the database, and a replica that has failed is not used again.
+  const std::shared_ptr<Database> database = replica_->Use().value();
+  return {database, &database->ledger()};
+}
+
+void LocalState::Close() {
+  if (closed_) return;
+  std::shared_ptr<const Ledger> closed = LedgerAt(ledger()->Save());
+  replica_->Unload();
+  closed_ = std::move(closed);
+}
+
+absl::Status LocalState::Recover() {
+  EMBER_RETURN_IF_ERROR(replica_->Recover());
+  closed_.reset();
+  return absl::OkStatus();
+}
+
+absl::Status LocalState::Open() {
+  if (is_open()) {
+    const absl::Status finished = replica_->Use().value()->replayer().Finish(Clock::now() + Milliseconds(200));
+    if (finished.ok()) return finished;
+    // Recovery is free to write back, and so can finish a record that is larger than the cache.
+    LOG(WARNING) << "recovering anew: " << finished.message();
+    Close();
+  }
+  return Recover();
+}
+
+absl::StatusOr<bool> LocalState::OpenAt(uint64_t last) {
+  if (const uint64_t end = ledger()->position().sequence(); end > last) {
+    Close();
+    EMBER_ASSIGN_OR_RETURN(const bool cut, CutStateAfter(replica_->data_dir().state(), last));
+    if (!cut) return false;
+    LOG(INFO) << "records " << last + 1 << " to " << end << " are not the primary's, and have been cut off";
+  }
+  EMBER_RETURN_IF_ERROR(Open());
+  if (replica_->role() == Role::kRecovered) EMBER_RETURN_IF_ERROR(replica_->Become(Role::kFollower));
+  // A store is ahead of its journal if that was given up at some damage.
+  return replica_->Use().value()->newest_stored() <= last;
+}
+
+absl::StatusOr<std::unique_ptr<Spool>> LocalState::Copy(Source& source, const std::stop_token& stop) {
+  EMBER_ASSIGN_OR_RETURN(const v1::RecoveryPoint point, source.StoredPoint(0, stop));
+  EMBER_ASSIGN_OR_RETURN(std::unique_ptr<Spool> spool, CopySource(source, point, replica_->data_dir(), stop));
+  if (is_open()) {
+    EMBER_RETURN_IF_ERROR(replica_->Replace([](const Ledger&) { return absl::OkStatus(); }));
+    return spool;
+  }
+  const absl::Status committed = replica_->data_dir().CommitIncoming();
+  if (!replica_->data_dir().HasCommitted()) EMBER_RETURN_IF_ERROR(committed);
+  EMBER_RETURN_IF_ERROR(Recover());
+  EMBER_RETURN_IF_ERROR(replica_->Become(Role::kFollower));
+  return spool;
+}
+
+}  // namespace emberps::server

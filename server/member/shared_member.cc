@@ -1,0 +1,64 @@
+#include "server/member/shared_member.h"
+
+namespace emberps::server {
+namespace {
+
+LogState StateOf(const Ledger& ledger, bool open) {
+  const Ledger::Outline outline = ledger.outline();
+  return {.identity = outline.identity,
+          .rewinds = outline.rewinds,
+          .last = outline.sequence,
+          .has_tables = outline.has_tables,
+          .pristine = outline.pristine,
+          .open = open};
+}
+
+}  // namespace
+
+SharedMember::SharedMember(Member::Options options, v1::MemberState stored, bool distrusted, const Ledger& closed,
+                           Replica& replica)
+    : replica_(replica),
+      log_(StateOf(closed, /*open=*/false)),
+      member_(std::move(options), std::move(stored), distrusted, log_, Clock::now()) {}
+
+void SharedMember::ReadLog() {
+  log_.open = false;
+  if (const auto database = replica_.Use(); database.ok()) log_ = StateOf((*database)->ledger(), /*open=*/true);
+}
+
+void SharedMember::Publish() {
+  const uint64_t limit = unlimited_ ? UINT64_MAX : member_.replication_limit();
+  if (std::exchange(published_limit_, limit) != limit) replica_.LimitReplicated(limit);
+  const uint64_t serial = member_.assignment().serial;
+  if (std::exchange(published_serial_, serial) != serial && !stopping_) {
+    std::exchange(assignment_ended_, {}).request_stop();
+  }
+  changed_.NotifyAll();
+}
+
+absl::Status SharedMember::Await(Deadline deadline, absl::FunctionRef<absl::Status(const Member&)> check) const {
+  const MutexLock lock(mutex_);
+  while (true) {
+    absl::Status status = check(member_);
+    if (!absl::IsUnavailable(status) || !changed_.WaitUntil(mutex_, deadline)) return status;
+  }
+}
+
+std::pair<Member::Assignment, std::stop_token> SharedMember::assignment() const {
+  const MutexLock lock(mutex_);
+  return {member_.assignment(), assignment_ended_.get_token()};
+}
+
+void SharedMember::StopAssignments() {
+  const MutexLock lock(mutex_);
+  stopping_ = true;
+  assignment_ended_.request_stop();
+}
+
+void SharedMember::SetUnlimited(bool unlimited) {
+  const MutexLock lock(mutex_);
+  unlimited_ = unlimited;
+  Publish();
+}
+
+}  // namespace emberps::server
