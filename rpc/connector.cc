@@ -14,6 +14,7 @@
 #include "common/refusal.h"
 #include "common/status.h"
 #include "common/transport.h"
+#include "config/access_options.h"
 #include "config/credentials.h"
 
 namespace emberps {
@@ -96,16 +97,25 @@ struct Connector::State {
   std::string authorization;
 };
 
-absl::StatusOr<Connector> Connector::From(const Environment& environment) {
+absl::StatusOr<Connector> Connector::From(const Environment& environment) { return ForPeers(environment, {}); }
+
+absl::StatusOr<Connector> Connector::ForPeers(const Environment& environment, const AccessOptions& access) {
   SkipDeadlockDetection();
   const auto file = [&](const char* name) { return NamedFile{name, environment.Get(name).value_or("")}; };
   auto state = std::make_shared<State>();
   EMBER_ASSIGN_OR_RETURN(state->tls,
                          ReadTlsFiles(file("EMBERPS_TLS_CA"), file("EMBERPS_TLS_CERT"), file("EMBERPS_TLS_KEY")));
+  const TlsFiles& own = access.tls;
+  if (state->tls.ca.empty() && !own.cert.empty()) state->tls.ca = own.ca.empty() ? own.cert : own.ca;
+  if (state->tls.cert.empty() && !own.ca.empty()) {
+    state->tls.cert = own.cert;
+    state->tls.key = own.key;
+  }
   if (state->tls.ca.empty() && !state->tls.cert.empty()) {
     return absl::InvalidArgumentError("EMBERPS_TLS_CERT needs EMBERPS_TLS_CA, to check the servers with");
   }
-  EMBER_ASSIGN_OR_RETURN(const std::string token, ReadToken(file("EMBERPS_TOKEN_FILE")));
+  EMBER_ASSIGN_OR_RETURN(std::string token, ReadToken(file("EMBERPS_TOKEN_FILE")));
+  if (token.empty()) token = access.token;
   if (!token.empty()) state->authorization = kTokenPrefix + token;
   return Connector(std::move(state));
 }

@@ -14,11 +14,16 @@ class Status;
 
 namespace emberps {
 
+struct AccessOptions;
+
 // How a client reaches servers, be it a worker, a tool or a follower. Thread-safe.
 class Connector {
  public:
   // Reads the files that EMBERPS_TOKEN_FILE, EMBERPS_TLS_CA, EMBERPS_TLS_CERT and EMBERPS_TLS_KEY name.
   static absl::StatusOr<Connector> From(const Environment& environment);
+  // For a server that calls other servers. What the environment does not set comes from the server's own `access`: its
+  // token, its CA or else its certificate chain as the CA, and its certificate if it asks its clients for one.
+  static absl::StatusOr<Connector> ForPeers(const Environment& environment, const AccessOptions& access);
 
   // `address` is HOST:PORT.
   std::shared_ptr<grpc::Channel> Open(const std::string& address) const;
