@@ -15,6 +15,9 @@ namespace emberps {
 
 // A set of RPCs that run side by side, driven by the one thread at a time that uses this object. Each is retried as
 // RetrySchedule decides, and a repeated write is applied once. The first call that is given up ends them all.
+//
+// On a routed link, a request that is in flight when the link moves goes to the new primary at once, under the same
+// number. One that is tried once ends with UNAVAILABLE instead.
 class Calls {
  public:
   // A request of `stop` ends the calls with CANCELLED within 100 ms.
@@ -62,6 +65,7 @@ class Calls {
     virtual ~Exchange() = default;
     virtual absl::Status OnReply() = 0;
     virtual void SetTimeout(uint32_t milliseconds) = 0;
+    virtual void RequirePrimary() = 0;
 
     std::shared_ptr<const google::protobuf::Message> request_message;
     google::protobuf::Message* reply_message = nullptr;
@@ -85,6 +89,9 @@ class Calls {
     absl::Status OnReply() override { return on_reply ? on_reply(reply) : absl::OkStatus(); }
     void SetTimeout([[maybe_unused]] uint32_t milliseconds) override {
       if constexpr (requires { request.timeout_ms(); }) request.set_timeout_ms(milliseconds);
+    }
+    void RequirePrimary() override {
+      if constexpr (requires { request.of_primary(); }) request.set_of_primary(true);
     }
 
     Request& request;

@@ -3,13 +3,35 @@
 #include <numeric>
 
 #include "common/random_id.h"
+#include "config/addresses.h"
+#include "rpc/discovery.h"
 #include "rpc/lane.h"
+#include "rpc/router.h"
 
 namespace emberps {
 
 RpcClient::RpcClient(const std::vector<std::string>& addresses, Connector connector)
-    : connector_(std::move(connector)), id_(RandomId()) {
-  for (const std::string& address : addresses) links_.emplace_back(address, id_, connector_);
+    : RpcClient(Directory{std::move(connector), addresses, {}, {}, {}}) {}
+
+RpcClient::RpcClient(Directory directory) : connector_(std::move(directory.connector)), id_(RandomId()) {
+  const auto connect = [&](const std::string& address) {
+    const auto open = directory.connections.extract(address);
+    return open.empty() ? std::make_shared<Link::Replica>(address, connector_) : open.mapped();
+  };
+  if (!directory.map) {
+    for (const std::string& entry : directory.listed) {
+      std::vector<std::shared_ptr<Link::Replica>> replicas;
+      for (const std::string& address : ReplicasOf(entry)) replicas.push_back(connect(address));
+      links_.emplace_back(std::move(replicas), id_);
+    }
+    return;
+  }
+  const v1::LocateReply& map = *directory.map;
+  for (Shard shard{0, map.num_shards()}; shard.index < shard.count; ++shard.index) {
+    if (directory.only.value_or(shard) != shard) continue;
+    links_.emplace_back(shard, connect(LikelyPrimary(map, shard.index).value_or("")), id_);
+  }
+  router_ = std::make_unique<Router>(links_, connector_, EveryReplica(directory.listed), map);
 }
 
 RpcClient::~RpcClient() = default;

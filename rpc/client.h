@@ -14,6 +14,8 @@
 namespace emberps {
 
 class Lane;
+class Router;
+struct Directory;
 
 // One client's connections to a list of servers, which the functions of rpc/calls.h send on. Thread-safe.
 //
@@ -23,8 +25,13 @@ class RpcClient {
  public:
   // Contacts nothing yet. An address is HOST:PORT, or one server's replicas as "a|b".
   RpcClient(const std::vector<std::string>& addresses, Connector connector);
+  // For what Discover has found. In a cluster each link follows its shard's primary through failovers, and a member's
+  // NOT_PRIMARY counts as UNAVAILABLE.
+  explicit RpcClient(Directory directory);
   virtual ~RpcClient();
 
+  // Whether the servers are a cluster under etcd.
+  bool routed() const { return router_ != nullptr; }
   size_t size() const { return links_.size(); }
   // The index of every server, or of `only` that one.
   std::vector<size_t> Servers(std::optional<size_t> only = std::nullopt) const;
@@ -36,7 +43,8 @@ class RpcClient {
  protected:
   struct FailedCall {
     size_t server;
-    size_t replica;
+    // Of the replica or the member that was tried last.
+    const std::string& address;
     const Link::View& sent_under;
     const RetryPolicy& policy;
   };
@@ -64,6 +72,8 @@ class RpcClient {
   std::deque<Link> links_;
   Mutex lanes_mutex_;
   std::vector<std::unique_ptr<Lane>> idle_lanes_ ABSL_GUARDED_BY(lanes_mutex_);
+  // Null for a fixed list. It comes last, because its thread uses the rest.
+  std::unique_ptr<Router> router_;
 };
 
 }  // namespace emberps

@@ -3,6 +3,8 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/generic/generic_stub.h>
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "common/transport.h"
 #include "rpc/methods.h"
@@ -49,15 +51,21 @@ struct Lane::Rpc {
   bool reused = false;
   bool timed_out = false;
   bool finished = false;
+  bool abandoned = false;
 };
 
 Lane::Lane(const Connector& connector) : connector_(connector), queue_(std::make_unique<grpc::CompletionQueue>()) {}
 
-Lane::~Lane() = default;
+Lane::~Lane() {
+  void* tag = nullptr;
+  // Needs no deadline: at the latest, gRPC's keepalive closes the connection.
+  for (bool ok = false; !abandoned_.empty() && queue_->Next(&tag, &ok);) Reap(*static_cast<Rpc*>(tag));
+}
 
 void Lane::Send(Request request) {
+  if (!request.streamed) return Open(std::move(request));
   std::list<Rpc>& streams = idle_[{request.replica, request.method}];
-  if (!request.streamed || streams.empty()) return Open(std::move(request));
+  if (streams.empty()) return Open(std::move(request));
   busy_.splice(busy_.end(), streams, std::prev(streams.end()));
   Rpc& rpc = busy_.back();
   rpc.request = std::move(request);
@@ -66,6 +74,7 @@ void Lane::Send(Request request) {
 }
 
 void Lane::Open(Request request) {
+  std::erase_if(idle_, [](const auto& streams) { return streams.first.first->replaced.load(); });
   request.streamed &= Clock::now() >= request.replica->no_streams_until.load();
   Rpc& rpc = busy_.emplace_back();
   rpc.place = std::prev(busy_.end());
@@ -92,6 +101,10 @@ std::optional<Lane::Ending> Lane::Next(Deadline deadline) {
     bool ok = false;
     if (queue_->AsyncNext(&tag, &ok, OnWallClock(wake)) == grpc::CompletionQueue::GOT_EVENT) {
       Rpc& rpc = *static_cast<Rpc*>(tag);
+      if (rpc.abandoned) {
+        Reap(rpc);
+        continue;
+      }
       if (--rpc.operations > 0) continue;
       if (std::optional<Ending> ending = Conclude(rpc.place)) return ending;
       continue;
@@ -138,6 +151,17 @@ std::optional<Lane::Ending> Lane::Conclude(std::list<Rpc>::iterator rpc) {
   return std::nullopt;
 }
 
+void Lane::Abandon(const void* tag) {
+  const auto rpc = std::ranges::find(busy_, tag, [](const Rpc& busy) -> const void* { return busy.request.tag; });
+  rpc->context.TryCancel();
+  rpc->abandoned = true;
+  abandoned_.splice(abandoned_.end(), busy_, rpc);
+}
+
+void Lane::Reap(Rpc& rpc) {
+  if (--rpc.operations == 0) abandoned_.erase(rpc.place);
+}
+
 void Lane::Cancel() {
   int operations = 0;
   for (Rpc& rpc : busy_) {
@@ -146,7 +170,13 @@ void Lane::Cancel() {
   }
   void* tag = nullptr;
   // Needs no deadline: gRPC ends the operations of a cancelled call by itself.
-  for (bool ok = false; operations > 0 && queue_->Next(&tag, &ok);) --operations;
+  for (bool ok = false; operations > 0 && queue_->Next(&tag, &ok);) {
+    if (Rpc& rpc = *static_cast<Rpc*>(tag); rpc.abandoned) {
+      Reap(rpc);
+    } else {
+      --operations;
+    }
+  }
   busy_.clear();
 }
 

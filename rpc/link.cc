@@ -1,15 +1,39 @@
 #include "rpc/link.h"
 
+#include <utility>
+
 #include "common/limits.h"
-#include "config/addresses.h"
 
 namespace emberps {
 
-Link::Link(const std::string& shard, uint64_t client, const Connector& connector) : client_(client) {
-  for (const std::string& address : ReplicasOf(shard)) replicas_.emplace_back(address, connector);
+Link::Link(std::vector<std::shared_ptr<Replica>> replicas, uint64_t client)
+    : client_(client), replicas_(std::move(replicas)) {}
+
+Link::Link(Shard shard, std::shared_ptr<Replica> member, uint64_t client)
+    : client_(client), routed_shard_(shard), member_(std::move(member)) {}
+
+Link::Target Link::target() const {
+  if (routed_shard_) {
+    const MutexLock lock(mutex_);
+    return {0, member_};
+  }
+  const size_t index = replica_;
+  // A fixed link keeps its replicas, so this pointer owns nothing, and threads share no count of references.
+  return {index, {std::shared_ptr<void>(), replicas_[index].get()}};
 }
 
-void Link::FailOver(size_t failed) { replica_.compare_exchange_strong(failed, (failed + 1) % replicas_.size()); }
+void Link::PointAt(const std::string& address, Clock::time_point asked_at, const Connector& connector) {
+  // The old channel is closed after the lock is released.
+  std::shared_ptr<Replica> old;
+  const MutexLock lock(mutex_);
+  if (member_->address != address) {
+    old = std::exchange(member_, std::make_shared<Replica>(address, connector));
+    old->replaced = true;
+  }
+  member_->confirmed_at = asked_at;
+}
+
+void Link::FailOver(size_t failed) { replica_.compare_exchange_strong(failed, (failed + 1) % num_replicas()); }
 
 uint64_t Link::OpenNumber() {
   const MutexLock lock(mutex_);

@@ -2,15 +2,16 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "common/mutex.h"
+#include "common/shard.h"
 #include "emberps_v1/rows.pb.h"
 #include "rpc/connector.h"
 #include "rpc/renewing_channel.h"
@@ -21,9 +22,6 @@ namespace emberps {
 // that it has acknowledged. Thread-safe.
 class Link {
  public:
-  // `shard` is one address, or a reader's replicas as "a|b".
-  Link(const std::string& shard, uint64_t client, const Connector& connector);
-
   struct Replica {
     Replica(const std::string& to, const Connector& connector)
         : address(to), channel([to, connector] { return connector.Open(to); }) {}
@@ -32,11 +30,30 @@ class Link {
     RenewingChannel channel;
     // It has refused a stream, and gets single calls until then.
     mutable std::atomic<Deadline> no_streams_until{};
+    // On a routed link: it has said after this time that it is the primary.
+    std::atomic<Clock::time_point> confirmed_at{};
+    // Its routed link has moved to another member. The link never comes back to this object.
+    std::atomic<bool> replaced = false;
   };
-  const std::deque<Replica>& replicas() const { return replicas_; }
-  // The index of the replica in use.
-  size_t replica() const { return replica_; }
-  const std::string& address() const { return replicas_[replica_].address; }
+
+  // A fixed link, to one server or to a reader's replicas.
+  Link(std::vector<std::shared_ptr<Replica>> replicas, uint64_t client);
+  // A routed link, which leads to the primary of a cluster's shard. It begins at `member`.
+  Link(Shard shard, std::shared_ptr<Replica> member, uint64_t client);
+
+  // Nothing for a fixed link.
+  const std::optional<Shard>& routed_shard() const { return routed_shard_; }
+  size_t num_replicas() const { return routed_shard_ ? 1 : replicas_.size(); }
+
+  struct Target {
+    size_t index = 0;
+    std::shared_ptr<const Replica> replica;
+  };
+  // The replica or the member in use.
+  Target target() const;
+  std::string address() const { return target().replica->address; }
+  // Moves a routed link to `address`, unless it is there. That member has said after `asked_at` that it is the primary.
+  void PointAt(const std::string& address, Clock::time_point asked_at, const Connector& connector);
   // Moves to the next replica, unless that has happened since `failed` was in use.
   void FailOver(size_t failed);
 
@@ -61,12 +78,16 @@ class Link {
 
  private:
   const uint64_t client_;
-  std::deque<Replica> replicas_;
+  const std::optional<Shard> routed_shard_;
+  // Empty for a routed link.
+  const std::vector<std::shared_ptr<Replica>> replicas_;
   std::atomic<size_t> replica_ = 0;
 
   // Held through a repair, which makes calls of its own.
   Mutex repair_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   mutable Mutex mutex_;
+  // Null for a fixed link.
+  std::shared_ptr<Replica> member_ ABSL_GUARDED_BY(mutex_);
   uint64_t next_number_ ABSL_GUARDED_BY(mutex_) = 1;
   std::set<uint64_t> open_numbers_ ABSL_GUARDED_BY(mutex_);
   View view_ ABSL_GUARDED_BY(mutex_);

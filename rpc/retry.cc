@@ -8,8 +8,9 @@
 
 namespace emberps {
 
-RetrySchedule::RetrySchedule(const RetryPolicy& policy, size_t replicas, Clock::time_point start)
-    : policy_(policy), replicas_(static_cast<int64_t>(replicas)), start_(start) {}
+RetrySchedule::RetrySchedule(const RetryPolicy& policy, size_t replicas, Clock::time_point start,
+                             Milliseconds longest_backoff)
+    : policy_(policy), replicas_(static_cast<int64_t>(replicas)), start_(start), longest_backoff_(longest_backoff) {}
 
 Deadline RetrySchedule::TryDeadline(Clock::time_point now) const {
   // A frozen replica must leave time for the others.
@@ -45,7 +46,7 @@ RetrySchedule::Decision RetrySchedule::OnFailure(const absl::Status& failure, Cl
 
 Clock::duration RetrySchedule::NextPause(uint64_t random) {
   if (++failed_tries_ % replicas_ != 0) return Clock::duration::zero();
-  const Clock::duration backoff = std::exchange(backoff_, std::min(backoff_ * 2, kLongestBackoff));
+  const Clock::duration backoff = std::exchange(backoff_, std::min(backoff_ * 2, longest_backoff_));
   // The jitter keeps clients that were turned away together from coming back together.
   return backoff / 2 + backoff * static_cast<int>(random % 64) / 128;
 }

@@ -41,11 +41,15 @@ class RetrySchedule {
   // back-off doubles each time.
   static constexpr Milliseconds kFirstBackoff{5};
   static constexpr Milliseconds kLongestBackoff{200};
-  // A server that is unavailable for longer than this is worth telling the user about.
+  // A failover is soon over, so calls to a cluster's primary pause for less.
+  static constexpr Milliseconds kLongestRoutedBackoff{40};
+  // A server that is unavailable or silent for longer than these is worth telling the user about.
   static constexpr Milliseconds kLongOutage{1000};
+  static constexpr Milliseconds kLongSilence{5000};
 
   // `policy` must outlive this object. `start` is when the call began.
-  RetrySchedule(const RetryPolicy& policy, size_t replicas, Clock::time_point start);
+  RetrySchedule(const RetryPolicy& policy, size_t replicas, Clock::time_point start,
+                Milliseconds longest_backoff = kLongestBackoff);
 
   // When a try that is sent at `now` times out.
   Deadline TryDeadline(Clock::time_point now) const;
@@ -68,6 +72,7 @@ class RetrySchedule {
   const RetryPolicy& policy_;
   const int64_t replicas_;
   const Clock::time_point start_;
+  const Milliseconds longest_backoff_;
   int64_t failed_tries_ = 0;
   int64_t retries_used_ = 0;
   int64_t damaged_replicas_ = 0;

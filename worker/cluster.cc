@@ -1,6 +1,7 @@
 #include "worker/cluster.h"
 
 #include <algorithm>
+#include <map>
 
 #include "common/refusal.h"
 #include "common/shard.h"
@@ -11,18 +12,44 @@ namespace emberps {
 namespace {
 
 constexpr absl::string_view kEndedByRestore = "a restore has ended this job";
+// The least time between two notices of a wait for the same thing.
+constexpr std::chrono::seconds kNoticePeriod(10);
+
+RetryPolicy PolicyOf(const CommunicatorSettings& settings) {
+  return {.deadline = Milliseconds(settings.rpc_deadline), .retries = settings.rpc_retry_times};
+}
+
+void NoticeWait(absl::string_view awaited, absl::string_view cause, Deadline& next_notice) {
+  if (Clock::now() < next_notice) return;
+  next_notice = Clock::now() + kNoticePeriod;
+  Notice("waiting for ", awaited, ": ", cause);
+}
 
 }  // namespace
 
+absl::StatusOr<Directory> DiscoverServers(const std::vector<std::string>& listed, const Connector& connector,
+                                          const CommunicatorSettings& settings, const Health& health) {
+  std::map<std::string, Deadline> next_notices;
+  return Discover(
+      listed, connector,
+      {.policy = PolicyOf(settings),
+       .check = [&] { return health.Check(); },
+       .on_long_wait = [&](const std::string& awaited,
+                           absl::string_view cause) { NoticeWait(awaited, cause, next_notices[awaited]); }});
+}
+
+Cluster::Cluster(const Directory& directory, const CommunicatorSettings& settings, Health& health)
+    : RpcClient(directory),
+      listed_(directory.listed),
+      policy_(PolicyOf(settings)),
+      health_(health),
+      identities_(size()),
+      server_origins_(size()),
+      next_notices_(size()) {}
+
 Cluster::Cluster(const std::vector<std::string>& addresses, Connector connector, const CommunicatorSettings& settings,
                  Health& health)
-    : RpcClient(addresses, std::move(connector)),
-      addresses_(addresses),
-      policy_{.deadline = Milliseconds(settings.rpc_deadline), .retries = settings.rpc_retry_times},
-      health_(health),
-      identities_(addresses.size()),
-      server_origins_(addresses.size()),
-      next_notices_(addresses.size()) {}
+    : Cluster(Directory{std::move(connector), addresses, {}, {}, {}}, settings, health) {}
 
 void Cluster::ChangeOrigin(uint64_t from, uint64_t to) {
   if (from == to) return;
@@ -147,14 +174,12 @@ absl::Status Cluster::Fence(std::span<const uint64_t> clients) {
 
 void Cluster::OnLongWait(size_t server, absl::string_view cause) {
   const MutexLock lock(notice_mutex_);
-  if (Clock::now() < next_notices_[server]) return;
-  next_notices_[server] = Clock::now() + std::chrono::seconds(10);
-  Notice("waiting for server ", link(server).address(), ": ", cause);
+  NoticeWait("server " + link(server).address(), cause, next_notices_[server]);
 }
 
 absl::Status Cluster::OnGiveUp(const FailedCall& call, const absl::Status& error) {
   if (ReasonOf(error) == v1::Refusal::HISTORY_LOST) return OnHistoryLost(call, error.message());
-  const std::string server = "server " + link(call.server).replicas()[call.replica].address;
+  const std::string server = "server " + call.address;
   if (call.policy.needs_reason) return WithContext(error, server);
   // After another job's restore, a server knows neither this client, nor its job, nor perhaps its tables.
   const bool is_unknown = absl::IsFailedPrecondition(error) || ReasonOf(error) == v1::Refusal::NO_SUCH_TABLE;

@@ -11,10 +11,15 @@
 #include "config/communicator_settings.h"
 #include "emberps_v1/status.pb.h"
 #include "rpc/client.h"
+#include "rpc/discovery.h"
 #include "worker/health.h"
 #include "worker/strangers.h"
 
 namespace emberps {
+
+// Discover, with a worker's deadlines, notices and interruptions.
+absl::StatusOr<Directory> DiscoverServers(const std::vector<std::string>& listed, const Connector& connector,
+                                          const CommunicatorSettings& settings, const Health& health);
 
 // A worker's view of the servers. Thread-safe once it is connected.
 //
@@ -23,6 +28,8 @@ namespace emberps {
 // set.
 class Cluster final : public RpcClient {
  public:
+  Cluster(const Directory& directory, const CommunicatorSettings& settings, Health& health);
+  // For a fixed list.
   Cluster(const std::vector<std::string>& addresses, Connector connector, const CommunicatorSettings& settings,
           Health& health);
 
@@ -57,8 +64,8 @@ class Cluster final : public RpcClient {
   // Lets calls go on with a server that has lost data, once `repair` has run for it. Set it before any call.
   void AllowDataLoss(std::function<absl::Status(size_t server)> repair) { repair_ = std::move(repair); }
 
-  // The addresses as they were given.
-  const std::vector<std::string>& addresses() const { return addresses_; }
+  // A fixed list as it was given, or the member in use of each of a cluster's shards.
+  std::vector<std::string> addresses() { return routed() ? AddressesInUse() : listed_; }
   const RetryPolicy& retry_policy() const { return policy_; }
   Health& health() const { return health_; }
   // The smallest ServerStatus.max_write_bytes that any server has reported. It never grows, since a server may come
@@ -80,7 +87,7 @@ class Cluster final : public RpcClient {
   absl::Status CheckOrder(const std::vector<v1::ServerStatus>& statuses);
   std::vector<std::string> AddressesInUse();
 
-  const std::vector<std::string> addresses_;
+  const std::vector<std::string> listed_;
   const RetryPolicy policy_;
   Health& health_;
   std::atomic<size_t> max_write_bytes_ = SIZE_MAX;

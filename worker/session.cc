@@ -53,13 +53,13 @@ std::unique_ptr<Communicator> MakeCommunicator(const Communicator::Context& cont
 
 }  // namespace
 
-Session::Session(const Options& options, const std::vector<std::string>& servers, Connector connector,
-                 CommunicatorSettings settings, JobPlacement placement)
+Session::Session(const Options& options, const Directory& servers, CommunicatorSettings settings,
+                 JobPlacement placement)
     : process_(getpid()),
       settings_(std::move(settings)),
       placement_(std::move(placement)),
       health_(options.interrupted),
-      cluster_(servers, std::move(connector), settings_, health_),
+      cluster_(servers, settings_, health_),
       warmer_(cluster_, [this](const RemoteTable& table, std::vector<uint64_t>& ids) {
         if (communicator_) communicator_->OmitHeld(table, ids);
       }) {}
@@ -77,15 +77,18 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Connect(const Options& options
     EMBER_ASSIGN_OR_RETURN(placement, ResolvePlacement(options.rank, options.world_size, options.job_id, environment));
   }
   EMBER_RETURN_IF_ERROR(ClaimGrpcForThisProcess());
-  EMBER_ASSIGN_OR_RETURN(Connector connector, Connector::From(environment));
+  EMBER_ASSIGN_OR_RETURN(const Connector connector, Connector::From(environment));
   WarnOnce(settings.warnings);
+  EMBER_ASSIGN_OR_RETURN(Directory directory,
+                         DiscoverServers(servers, connector, settings, Health(options.interrupted)));
 
   // A forked child has none of the session's threads to join, so there it is left as it is.
-  const std::shared_ptr<Session> session(
-      new Session(options, servers, std::move(connector), std::move(settings), std::move(placement)),
-      [](Session* doomed) {
-        if (!doomed->forked()) delete doomed;
-      });
+  const std::shared_ptr<Session> session(new Session(options, directory, std::move(settings), std::move(placement)),
+                                         [](Session* doomed) {
+                                           if (!doomed->forked()) delete doomed;
+                                         });
+  // The session has taken the connections that it needs.
+  directory.connections.clear();
   EMBER_RETURN_IF_ERROR(session->ReachServers(/*writes=*/!options.read_only));
   if (!options.read_only) EMBER_RETURN_IF_ERROR(session->JoinJob());
   return session;

@@ -76,8 +76,7 @@ class Session {
   void Abandon();
 
  private:
-  Session(const Options& options, const std::vector<std::string>& servers, Connector connector,
-          CommunicatorSettings settings, JobPlacement placement);
+  Session(const Options& options, const Directory& servers, CommunicatorSettings settings, JobPlacement placement);
 
   absl::Status ReachServers(bool writes);
   absl::Status JoinJob();

@@ -4,7 +4,9 @@
 #include "common/random_id.h"
 #include "config/addresses.h"
 
-ABSL_FLAG(std::string, servers, "", "HOST:PORT of every server, in shard order. By default EMBERPS_SERVERS.");
+ABSL_FLAG(std::string, servers, "",
+          "HOST:PORT of every server, in shard order, or of any servers of a cluster under etcd. By default "
+          "EMBERPS_SERVERS.");
 ABSL_FLAG(bool, json, false, "Print one JSON object.");
 
 namespace emberps {
@@ -21,8 +23,9 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(Cluster::Origins or
   const Environment environment = Environment::OfProcess();
   EMBER_ASSIGN_OR_RETURN(const std::vector<std::string> servers, ResolveServers(GivenServers(), environment));
   EMBER_ASSIGN_OR_RETURN(const CommunicatorSettings settings, ResolveSettings({}, environment, /*read_only=*/true));
-  EMBER_ASSIGN_OR_RETURN(Connector connector, Connector::From(environment));
-  std::unique_ptr<Connection> connection(new Connection(servers, std::move(connector), settings));
+  EMBER_ASSIGN_OR_RETURN(const Connector connector, Connector::From(environment));
+  EMBER_ASSIGN_OR_RETURN(const Directory directory, DiscoverServers(servers, connector, settings, Health()));
+  std::unique_ptr<Connection> connection(new Connection(directory, settings));
   EMBER_RETURN_IF_ERROR(connection->cluster().Reach(origins));
   return connection;
 }

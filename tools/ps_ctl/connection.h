@@ -22,8 +22,7 @@ class Connection {
   Cluster& cluster() { return cluster_; }
 
  private:
-  Connection(const std::vector<std::string>& servers, Connector connector, const CommunicatorSettings& settings)
-      : cluster_(servers, std::move(connector), settings, health_) {}
+  Connection(const Directory& servers, const CommunicatorSettings& settings) : cluster_(servers, settings, health_) {}
 
   Health health_;
   Cluster cluster_;

@@ -71,8 +71,12 @@ absl::StatusOr<std::string> Worker::ReadExtra(const std::optional<std::string>& 
 absl::Status Worker::Serve(const std::string& name) {
   EMBER_RETURN_IF_ERROR(session_->CheckUsable());
   Cluster& cluster = session_->cluster();
-  Cluster replicas(EveryReplica(cluster.addresses()), cluster.connector(), session_->settings(), cluster.health());
-  EMBER_RETURN_IF_ERROR(ServeCheckpoint(replicas, name, [&](uint64_t done, uint64_t total) {
+  // Of a cluster under etcd, only the primaries take calls.
+  std::optional<Cluster> replicas;
+  if (!cluster.routed()) {
+    replicas.emplace(EveryReplica(cluster.addresses()), cluster.connector(), session_->settings(), cluster.health());
+  }
+  EMBER_RETURN_IF_ERROR(ServeCheckpoint(replicas ? *replicas : cluster, name, [&](uint64_t done, uint64_t total) {
                           Notice(ProgressLine("loading", name, done, total));
                           return absl::OkStatus();
                         }).status());
