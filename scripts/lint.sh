@@ -30,7 +30,7 @@ done < <(sort <<<"$listing")
 
 # clang-tidy needs the compiler's command for every file, and the generated headers, but none of them compiled.
 if ((${#compiled[@]} > 0)); then
-  scripts/check_tree.sh "${tree#build-}" cmake_object_order_depends_target_emberps_{,standard_}proto
+  scripts/check_tree.sh "${tree#build-}" cmake_object_order_depends_target_emberps_{,standard_,etcd_}proto
 fi
 
 # A unity file stands for the sources that it includes. The longest go first, so that no core is left idle at the end.

@@ -1,4 +1,4 @@
-foreach(layer storage table job log database checkpoint serving replication service)
+foreach(layer storage table job log database checkpoint serving replication etcd service)
   add_subdirectory(${layer})
 endforeach()
 

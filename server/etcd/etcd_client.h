@@ -33,8 +33,8 @@ class EtcdClient {
                                                   const std::string& value, const std::stop_token& stop);
 
  private:
-  class Endpoints;
-  std::unique_ptr<Endpoints> endpoints_;
+  class Session;
+  std::unique_ptr<Session> session_;
 };
 
 }  // namespace emberps::server
