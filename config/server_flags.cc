@@ -9,7 +9,9 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/flags/flag.h"
 #include "absl/flags/reflection.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/limits.h"
@@ -17,6 +19,7 @@
 #include "common/table_spec.h"
 #include "common/text.h"
 #include "config/addresses.h"
+#include "config/cluster_flags.h"
 #include "config/command_line.h"
 #include "config/environment.h"
 #include "emberps_v1/config.pb.h"
@@ -35,7 +38,9 @@ ABSL_FLAG(std::string, checkpoint_dir, "",
           "serves a lone server.");
 ABSL_FLAG(std::string, restore, "", "Fill an empty data directory from this checkpoint. A used one is left alone.");
 ABSL_FLAG(std::string, serve, "", "Serve this checkpoint, read-only. ps_ctl serve switches to another.");
-ABSL_FLAG(std::string, follow, "", "HOST:PORT of a training server of the same shard to keep a read-only copy of.");
+ABSL_FLAG(std::string, follow, "",
+          "HOST:PORT of a training server of the same shard to keep a read-only copy of. For a cluster under etcd, "
+          "any of its servers, with commas between them.");
 ABSL_FLAG(std::string, http, "", "HOST:PORT for /metrics, /ready and /live, which need no credentials.");
 ABSL_FLAG(std::string, tls_cert, "", "This server's certificate chain, as PEM. It turns TLS on.");
 ABSL_FLAG(std::string, tls_key, "", "The private key of --tls_cert.");
@@ -148,7 +153,13 @@ absl::Status ReadRole(ServerOptions& options) {
   if (options.durability == Durability::kPeriodic) {
     return absl::InvalidArgumentError("a follower keeps a journal, so its durability cannot be periodic");
   }
-  return WithContext(ParseAddress(options.follow).status(), "follow");
+  std::vector<std::string> sources = absl::StrSplit(options.follow, ',');
+  for (std::string& source : sources) {
+    absl::StripAsciiWhitespace(&source);
+    EMBER_RETURN_IF_ERROR(WithContext(ParseAddress(source).status(), "follow"));
+  }
+  options.follow = absl::StrJoin(sources, ",");
+  return absl::OkStatus();
 }
 
 NamedFile FileOf(const absl::Flag<std::string>& flag) {
@@ -217,6 +228,7 @@ absl::StatusOr<ServerFlags> LoadServerFlags(int argc, char** argv) {
   EMBER_ASSIGN_OR_RETURN(options.durability, ParseDurability(absl::GetFlag(FLAGS_durability)));
   EMBER_ASSIGN_OR_RETURN(options.journal_bytes, Megabytes(FLAGS_journal_mb));
   EMBER_RETURN_IF_ERROR(ReadRole(options));
+  EMBER_ASSIGN_OR_RETURN(options.cluster, ReadClusterFlags(options));
   EMBER_ASSIGN_OR_RETURN(AccessOptions access, ReadAccess());
   return ServerFlags{std::move(options), std::move(access)};
 }
