@@ -1,4 +1,4 @@
-foreach(layer failover storage table job log database checkpoint serving replication service)
+foreach(layer etcd failover storage table job log database checkpoint serving replication member service)
   add_subdirectory(${layer})
 endforeach()
 
