@@ -39,16 +39,18 @@ class Calls {
         std::make_unique<Typed<Request, Reply>>(std::move(request), std::move(on_reply)));
   }
 
-  // Like Start, but tries once. `result` gets the reply or the failure, which does not end the other calls.
+  // Like Start, but tries once. `result` gets the reply or the failure, which does not end the other calls. A
+  // request that goes `on_stream` may be sent twice all the same.
   template <class Request, class Reply>
-  void StartOnce(size_t server, Method<Request, Reply> method, Request request, absl::StatusOr<Reply>& result) {
+  void StartOnce(size_t server, Method<Request, Reply> method, Request request, absl::StatusOr<Reply>& result,
+                 bool on_stream = false) {
     auto exchange =
         std::make_unique<Typed<Request, Reply>>(std::make_shared<Request>(std::move(request)), [&result](Reply& reply) {
           result = std::move(reply);
           return absl::OkStatus();
         });
     exchange->on_failure = [&result](const absl::Status& failure) { result = failure; };
-    Add(server, method.name, /*streamed=*/false, std::move(exchange));
+    Add(server, method.name, on_stream, std::move(exchange));
   }
 
   // Once this is true, Start does nothing.

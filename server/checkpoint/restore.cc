@@ -113,7 +113,8 @@ absl::StatusOr<RestoredState> RestoredState::Build(const CheckpointFolder& check
     return state.builder_->Add({hash, state.point_.tables(table).key_prefix()}, row);
   };
   EMBER_RETURN_IF_ERROR(ReadSavedShard(checkpoint, manifest, shard, progress, add));
-  EMBER_RETURN_IF_ERROR(state.builder_->Commit({{StoreBuilder::kAncestryKey, AncestryAfterRestoring(manifest).SerializeAsString()}}));
+  EMBER_RETURN_IF_ERROR(
+      state.builder_->Commit({{StoreBuilder::kAncestryKey, AncestryAfterRestoring(manifest).SerializeAsString()}}));
   return state;
 }
 

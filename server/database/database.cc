@@ -114,6 +114,7 @@ absl::Status Database::BecomePrimary(bool declares_tables) {
 void Database::BecomeFollower() {
   StartBackgroundWork(/*primary=*/false);
   jobs_.reset();
+  for (const std::shared_ptr<Table>& table : catalog().tables()) table->expiry.Forget();
 }
 
 absl::Status Database::DeclareTables() {

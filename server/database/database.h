@@ -34,6 +34,8 @@ class Database {
 
   const std::filesystem::path& folder() const { return folder_; }
   Shard shard() const { return options_.shard; }
+  // No stored row had a stamp above this when the database was opened.
+  uint64_t newest_stored() const { return newest_stored_; }
   RowStore& store() { return *store_; }
   RowCache& cache() { return *cache_; }
   const Ledger& ledger() const { return *ledger_; }
@@ -56,7 +58,6 @@ class Database {
 
   const std::filesystem::path folder_;
   const ServerOptions options_;
-  // No stored row had a stamp above this at the start.
   uint64_t newest_stored_ = 0;
   uint64_t replayed_ = 0;
   bool started_ = false;

@@ -12,15 +12,16 @@ namespace {
 
 void CheckTransition(Role from, Role to) {
   using enum Role;
-  static const std::map<Role, std::set<Role>> kNext = {{kStarting, {kRecovered, kServing, kFailed, kStopped}},
-                                                       {kRecovered, {kPrimary, kFollower, kFailed}},
-                                                       {kPrimary, {kResigning, kReplacing, kStopped}},
-{kResigning, {kFollower}},
-                                                       {kFollower, {kPrimary, kReplacing, kFailed, kStopped}},
-                                                       {kReplacing, {kStarting, kRecovered, kPrimary, kFollower, kFailed}},
-                                                       {kServing, {kStopped}},
-                                                       {kFailed, {kStopped}},
-                                                       {kStopped, {}}};
+  static const std::map<Role, std::set<Role>> kNext = {
+      {kStarting, {kRecovered, kServing, kFailed, kStopped}},
+      {kRecovered, {kPrimary, kFollower, kFailed}},
+      {kPrimary, {kResigning, kReplacing, kStopped}},
+      {kResigning, {kFollower}},
+      {kFollower, {kPrimary, kReplacing, kFailed, kStopped}},
+      {kReplacing, {kStarting, kRecovered, kPrimary, kFollower, kFailed}},
+      {kServing, {kStopped}},
+      {kFailed, {kStopped}},
+      {kStopped, {}}};
   CHECK(kNext.at(from).contains(to)) << "role " << static_cast<int>(from) << " cannot become " << static_cast<int>(to);
 }
 
@@ -126,6 +127,11 @@ void Replica::Unload() {
   database.reset();
   lock.Lock();
   CheckTransition(std::exchange(role_, Role::kStarting), Role::kStarting);
+}
+
+void Replica::Fail(const absl::Status& cause) {
+  const MutexLock lock(mutex_);
+  if (role_ != Role::kFailed) Enter(Role::kFailed, cause).IgnoreError();
 }
 
 void Replica::LimitReplicated(uint64_t limit) {

@@ -46,6 +46,8 @@ class Replica {
   void Resign(absl::FunctionRef<void()> end_operations);
   // Waits for a follower's users, and closes its database as a crash would. It is then starting.
   void Unload();
+  // A replica that is no primary cannot go on. It keeps an earlier failure.
+  void Fail(const absl::Status& cause);
   // As CommitLog::LimitReplicated, for the present database and later ones.
   void LimitReplicated(uint64_t limit);
 

@@ -37,6 +37,9 @@ class Member {
   const v1::ShardRecord& record() const { return record_; }
   // Whether the record lists this run.
   bool registered() const;
+  // As in ShardRecord.Member and LogState.
+  bool HoldsData() const;
+  bool pristine() const { return log_.pristine; }
 
   // `log` is as of the call, here and below.
   void Tick(const LogState& log, Clock::time_point now);
@@ -133,7 +136,6 @@ class Member {
   uint64_t active_term() const;
 
  private:
-  bool HoldsData() const;
   // Whether etcd has lost terms that this member has been in.
   bool IsAheadOfRecord() const { return HoldsData() && state_.term() > record_.term(); }
   bool IsTrusted() const;

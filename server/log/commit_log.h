@@ -67,7 +67,8 @@ class CommitLog {
   // Syncs the journal up to `sequence`, or as far as it goes, and returns the last record that this is sure to cover.
   absl::StatusOr<uint64_t> Sync(uint64_t sequence = UINT64_MAX);
 
-  // From now on `replicated` follows `appended` up to this record. At first the limit is 0 under etcd, and otherwise none.
+  // From now on `replicated` follows `appended` up to this record. At first the limit is 0 under etcd, and otherwise
+  // none.
   void LimitReplicated(uint64_t limit);
   // The new records that are not replicated yet.
   const RecentRecords& recent() const { return recent_; }

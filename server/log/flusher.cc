@@ -76,7 +76,8 @@ absl::StatusOr<uint64_t> Flusher::SyncAndAwaitReplicated() {
   EMBER_ASSIGN_OR_RETURN(const uint64_t synced, log_.Sync());
   const Deadline deadline = Clock::now() + kReplicationWait;
   while (!log_.Await(&Watermarks::replicated, synced, Clock::now() + Milliseconds(20))) {
-    if (closing_ || Clock::now() >= deadline) return absl::UnavailableError("the latest changes are not replicated yet");
+    if (closing_ || Clock::now() >= deadline)
+      return absl::UnavailableError("the latest changes are not replicated yet");
   }
   return synced;
 }

@@ -68,7 +68,7 @@ absl::Status ClusterMember::Start() {
   return absl::OkStatus();
 }
 
-ClusterMember::~ClusterMember() {
+void ClusterMember::EndAssignments() {
   closing_ = true;
   if (member_) member_->StopAssignments();
   if (assignments_.joinable()) assignments_.join();
@@ -84,19 +84,17 @@ void ClusterMember::Retire() {
 }
 
 absl::Status ClusterMember::Close() {
-  closing_ = true;
-  member_->StopAssignments();
-  assignments_.join();
+  EndAssignments();
   ticker_.reset();
   storer_.reset();
   etcd_.reset();
   options_.end_operations();
   StoreState();
-  // A state that was never opened is as the survey left it, which is synced.
-  if (const auto database = replica_.Use(); database.ok()) {
-    EMBER_RETURN_IF_ERROR((*database)->replayer().Finish(Clock::now() + kRetirementWait));
-  }
-  EMBER_RETURN_IF_ERROR(replica_.Close());
+  if (replica_.role() == Role::kFailed) return replica_.Close();
+  // This finishes a standby's last records. A state that was never opened is as the survey left it, which is synced.
+  if (state_.is_open()) EMBER_RETURN_IF_ERROR(state_.Open());
+  if (replica_.role() == Role::kRecovered) EMBER_RETURN_IF_ERROR(replica_.Become(Role::kFollower));
+  EMBER_RETURN_IF_ERROR(WithContext(replica_.Close(), "cannot write the rows back"));
   return file_.Store(member_->Ask([](const Member& member) { return member.state(); }), /*stopped=*/true);
 }
 
@@ -185,7 +183,7 @@ absl::Status ClusterMember::Lead(const Member::Assignment& assignment) {
 
 absl::StatusOr<ClusterMember::Admission> ClusterMember::Admit(bool changes, Deadline deadline) {
   // The first change makes this history the shard's for good. A server with data may have appeared just now.
-  if (changes && member_->Ask([](const Member& member) { return member.is_pristine_primary(); })) {
+  if (changes && member_->Ask([](const Member& member) { return member.leads() && member.pristine(); })) {
     etcd_->RefreshMap(std::min(deadline, Clock::now() + std::chrono::seconds(1)));
   }
   Admission admission{.changes = changes};

@@ -14,8 +14,8 @@
 
 namespace emberps::server {
 
-// A replica as a member of a cluster under etcd. It drives the protocol of server/failover/, gives the replica the roles
-// that the protocol assigns, and tells the server's calls when they may go on. Thread-safe.
+// A replica as a member of a cluster under etcd. It drives the protocol of server/failover/, gives the replica the
+// roles that the protocol assigns, and tells the server's calls when they may go on. Thread-safe.
 class ClusterMember final : public Leadership {
  public:
   struct Options {
@@ -31,12 +31,14 @@ class ClusterMember final : public Leadership {
 
   // `replica` is starting, and its options have a cluster with an address. It contacts nothing yet.
   static absl::StatusOr<std::unique_ptr<ClusterMember>> Open(Replica& replica, Options options);
-  ~ClusterMember();
+  ~ClusterMember() { EndAssignments(); }
 
   // Returns when the member is registered in etcd, however long that takes.
   absl::Status Start();
   // Before the server stops taking calls: hands over, or asks to be removed. It waits for that a few seconds at most.
   void Retire();
+  // From now on it calls none of its options' functions by itself.
+  void EndAssignments();
   // Ends the threads, and closes the replica. No call may be running, and none may follow.
   absl::Status Close();
 

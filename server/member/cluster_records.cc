@@ -101,8 +101,9 @@ absl::StatusOr<ClusterMap> ClusterRecords::ReadMap(bool holds_data, const std::s
   const std::string key = prefix_ + "current";
   std::optional<std::string> value = values.contains(key) ? std::optional(values.at(key)) : std::nullopt;
   EMBER_ASSIGN_OR_RETURN(v1::ClusterRecord current, ParseRecord<v1::ClusterRecord>(key, value));
-  const bool current_has_data = std::ranges::any_of(
-      map.shards, [&](const auto& entry) { return entry.first.first == current.num_shards() && HasData(entry.second); });
+  const bool current_has_data = std::ranges::any_of(map.shards, [&](const auto& entry) {
+    return entry.first.first == current.num_shards() && HasData(entry.second);
+  });
   if (!value || (current.num_shards() != shard_.count && holds_data && !current_has_data)) {
     current.set_format_version(kEtcdFormat);
     current.set_num_shards(shard_.count);

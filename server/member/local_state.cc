@@ -47,7 +47,10 @@ absl::Status LocalState::Recover() {
 
 absl::Status LocalState::Open() {
   if (is_open()) {
-    const absl::Status finished = replica_->Use().value()->replayer().Finish(Clock::now() + Milliseconds(200));
+    const auto finish = [&] { return replica_->Use().value()->replayer().Finish(Clock::now() + Milliseconds(200)); };
+    // The first may report a record that was never appended.
+    absl::Status finished = finish();
+    if (!finished.ok()) finished = finish();
     if (finished.ok()) return finished;
     // Recovery is free to write back, and so can finish a record that is larger than the cache.
     LOG(WARNING) << "recovering anew: " << finished.message();
@@ -70,8 +73,8 @@ absl::StatusOr<bool> LocalState::OpenAt(uint64_t last) {
 }
 
 absl::StatusOr<std::unique_ptr<Spool>> LocalState::Copy(Source& source, const std::stop_token& stop) {
-  EMBER_ASSIGN_OR_RETURN(const v1::RecoveryPoint point, source.StoredPoint(0, stop));
-  EMBER_ASSIGN_OR_RETURN(std::unique_ptr<Spool> spool, CopySource(source, point, replica_->data_dir(), stop));
+  EMBER_ASSIGN_OR_RETURN(const v1::FollowReply begun, source.Begin(0, stop));
+  EMBER_ASSIGN_OR_RETURN(std::unique_ptr<Spool> spool, CopySource(source, begun.point(), replica_->data_dir(), stop));
   if (is_open()) {
     EMBER_RETURN_IF_ERROR(replica_->Replace([](const Ledger&) { return absl::OkStatus(); }));
     return spool;

@@ -27,16 +27,17 @@ absl::StatusOr<v1::MemberState> ReadMemberState(const std::filesystem::path& pat
     return absl::DataLossError(Quoted(path.string()) + " is damaged; without it, the server joins as a new member");
   }
   if (state.format_version() <= kMemberFormat) return state;
-  return absl::FailedPreconditionError(absl::StrCat(Quoted(path.string()), " has format version ", state.format_version(),
-                                                    ", but this release reads only up to ", kMemberFormat));
+  return absl::FailedPreconditionError(absl::StrCat(Quoted(path.string()), " has format version ",
+                                                    state.format_version(), ", but this release reads only up to ",
+                                                    kMemberFormat));
 }
 
 absl::StatusOr<std::string> BootId() {
   constexpr const char* kPath = "/proc/sys/kernel/random/boot_id";
   std::string id;
   if (std::ifstream(kPath) >> id) return id;
-  return absl::FailedPreconditionError(
-      absl::StrCat("cannot read ", kPath, ", by which a member notices a reboot; mount /proc, or use --durability fsync"));
+  return absl::FailedPreconditionError(absl::StrCat(
+      "cannot read ", kPath, ", by which a member notices a reboot; mount /proc, or use --durability fsync"));
 }
 
 absl::StatusOr<uint64_t> InodeOf(const std::filesystem::path& path) {

@@ -19,7 +19,7 @@ constexpr Milliseconds kShortPause(10);
 constexpr Milliseconds kLongPause(2000);
 
 // Replay waits for room only briefly, so that a failover is not held up.
-Deadline StandbyReplayDeadline() { return Clock::now() + Milliseconds(300); }
+constexpr Milliseconds kStandbyReplayWait(300);
 
 bool CallsForCopy(const absl::Status& status) {
   return ReasonOf(status) == v1::Refusal::JOURNAL_TRIMMED || ReasonOf(status) == v1::Refusal::DAMAGED;
@@ -43,7 +43,7 @@ absl::StatusOr<bool> StandbySession::Exchange(RpcClient& client, absl::FunctionR
   want(*report);
   absl::StatusOr<v1::ReplicateReply> answer = absl::CancelledError("the assignment has ended");
   Calls calls(client, {.deadline = report->has_records() ? kFetchTimeout : kHeartbeatTimeout}, stop_);
-  calls.StartOnce(0, kReplicate, *report, answer);
+  calls.StartOnce(0, kReplicate, *report, answer, /*on_stream=*/true);
   // Only being stopped fails the set, and `answer` says so already.
   calls.Finish().IgnoreError();
   if (answer.ok()) {
@@ -66,7 +66,9 @@ BackgroundTask::Pause StandbySession::Beat() {
   }
   v1::ReplicateReply reply;
   // The session's own calls meet the same error, and report it.
-  Exchange(heartbeat_client_, [](v1::ReplicateRequest&) {}, reply).IgnoreError();
+  Exchange(
+      heartbeat_client_, [](v1::ReplicateRequest&) {}, reply)
+      .IgnoreError();
   return kHeartbeatPeriod / 2;
 }
 
@@ -126,7 +128,7 @@ absl::StatusOr<bool> StandbySession::Join() {
 absl::Status StandbySession::Copy(absl::string_view cause) {
   parts_.member.Update([&](const Event& e) { e.member.OnPreparing(serial_); });
   LOG(INFO) << "copying the primary " << primary_ << ": " << cause;
-  Source source(primary_, parts_.connector, parts_.replica.options().shard, Source::Kind::kPrimaryOfStandby);
+  Source source(primary_, parts_.connector, parts_.replica.options().shard, Source::Kind::kOwnPrimary);
   EMBER_ASSIGN_OR_RETURN(const std::unique_ptr<Spool> spool, parts_.state.Copy(source, stop_));
   ++parts_.full_copies;
 
@@ -140,10 +142,8 @@ absl::Status StandbySession::Copy(absl::string_view cause) {
     EMBER_ASSIGN_OR_RETURN(v1::FollowReply reply, spool->Read(request));
     if (reply.records().empty()) break;
     request.mutable_records()->set_next_offset(reply.next_offset());
-    const absl::Status replayed = ReplayRecords(*database, reply, StandbyReplayDeadline);
-    // It waits for write-back, and goes on from the last record that it has.
-    if (!absl::IsUnavailable(replayed) || !database->flusher().error().ok()) EMBER_RETURN_IF_ERROR(replayed);
-    if (!replayed.ok()) EMBER_RETURN_IF_ERROR(database->replayer().Finish(Clock::now() + kLongPause));
+    const uint64_t after = request.position().sequence();
+    EMBER_RETURN_IF_ERROR(FinishReplay(*database, ReplayReply(*database, after, reply, kStandbyReplayWait)));
   }
   return absl::OkStatus();
 }
@@ -159,7 +159,7 @@ absl::Status StandbySession::Stream() {
   LOG(INFO) << "following the primary " << primary_ << " from record " << database->log().watermarks().appended;
   uint64_t next_offset = 0;
   while (!stop_.stop_requested()) {
-    EMBER_RETURN_IF_ERROR(CheckOwnFiles(*database));
+    EMBER_RETURN_IF_ERROR(damage_.Check(*database));
     EMBER_RETURN_IF_ERROR(database->log().MakeDurable(UINT64_MAX));
     ReportJournaled(*database);
     uint64_t after = 0;
@@ -174,17 +174,7 @@ absl::Status StandbySession::Stream() {
       continue;
     }
     next_offset = reply.next_offset();
-    absl::Status appended = Append(*database, after, reply);
-    // A standby that waits for write-back slows the primary. If that has failed, it asks to be removed.
-    const auto is_waiting = [&] { return absl::IsUnavailable(appended) && !stop_.stop_requested(); };
-    while (is_waiting()) {
-      const absl::Status cause = database->flusher().error();
-      if (!cause.ok() && !Flusher::AwaitsReplication(cause)) return WithContext(cause, appended.message());
-      if (database->log().journal().broken()) return appended;
-      Pause(kShortPause);
-      appended = database->replayer().Finish(StandbyReplayDeadline());
-    }
-    EMBER_RETURN_IF_ERROR(appended);
+    EMBER_RETURN_IF_ERROR(FinishReplay(*database, Append(*database, after, reply)));
   }
   return absl::OkStatus();
 }
@@ -192,19 +182,19 @@ absl::Status StandbySession::Stream() {
 absl::Status StandbySession::Append(Database& database, uint64_t after, v1::ReplicateReply& reply) {
   for (v1::Record& record : *reply.mutable_records()) {
     EMBER_RETURN_IF_ERROR(
-        database.replayer().Add({.record = std::move(record), .sequence = ++after}, StandbyReplayDeadline()));
+        database.replayer().Add({.record = std::move(record), .sequence = ++after}, Clock::now() + kStandbyReplayWait));
   }
   // The next report acknowledges the records as soon as they are journaled, and they are applied meanwhile.
   const bool appended = database.log().Await(&Watermarks::appended, after, Clock::now() + kShortPause);
-  return appended ? absl::OkStatus() : database.replayer().Finish(StandbyReplayDeadline());
+  return appended ? absl::OkStatus() : database.replayer().Finish(Clock::now() + kStandbyReplayWait);
 }
 
-absl::Status StandbySession::CheckOwnFiles(Database& database) {
-  if (Clock::now() < next_damage_check_) return absl::OkStatus();
-  absl::Status sound = FindDamage(database);
-  // The copy may fail, as for damage at the primary, and must then leave time for following.
-  next_damage_check_ = Clock::now() + std::chrono::seconds(sound.ok() ? 1 : 600);
-  return sound;
+absl::Status StandbySession::FinishReplay(Database& database, absl::Status replayed) {
+  while (absl::IsUnavailable(replayed) && !stop_.stop_requested()) {
+    Pause(kShortPause);
+    replayed = database.replayer().Finish(Clock::now() + kStandbyReplayWait);
+  }
+  return replayed;
 }
 
 }  // namespace emberps::server

@@ -6,6 +6,7 @@
 #include "rpc/client.h"
 #include "server/member/local_state.h"
 #include "server/member/shared_member.h"
+#include "server/replication/copy.h"
 
 namespace emberps::server {
 
@@ -29,8 +30,8 @@ class StandbySession {
   void Run();
 
  private:
-  // Sends the member's report, with what `want` adds. Returns nothing if there was no report or no answer, or the
-  // member does not accept the answer's records. `reply` has any answer.
+  // Sends the member's report, with what `want` adds. Returns whether an answer came whose records may be appended.
+  // `reply` has any answer. Only a failure that the protocol does not deal with is an error.
   absl::StatusOr<bool> Exchange(RpcClient& client, absl::FunctionRef<void(v1::ReplicateRequest&)> want,
                                 v1::ReplicateReply& reply);
   BackgroundTask::Pause Beat();
@@ -40,8 +41,9 @@ class StandbySession {
   absl::StatusOr<bool> Join();
   absl::Status Copy(absl::string_view cause);
   absl::Status Stream();
-  absl::Status Append(Database& database, uint64_t after, v1::ReplicateReply& reply);
-  absl::Status CheckOwnFiles(Database& database);
+  static absl::Status Append(Database& database, uint64_t after, v1::ReplicateReply& reply);
+  // Waits for write-back for as long as the assignment lasts. The primary decides how long it waits for that.
+  absl::Status FinishReplay(Database& database, absl::Status replayed);
   void Pause(Milliseconds pause) const;
 
   const Parts parts_;
@@ -50,7 +52,7 @@ class StandbySession {
   const std::stop_token stop_;
   RpcClient records_client_;
   RpcClient heartbeat_client_;
-  Deadline next_damage_check_;
+  DamageWatch damage_;
   // Held while `streaming_` changes, and while the heartbeat reads the log that it speaks of.
   Mutex streaming_mutex_;
   bool streaming_ ABSL_GUARDED_BY(streaming_mutex_) = false;

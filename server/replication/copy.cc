@@ -13,6 +13,7 @@
 #include "common/refusal.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "server/database/database.h"
 #include "server/storage/store_builder.h"
 #include "server/table/table.h"
 
@@ -81,7 +82,8 @@ absl::StatusOr<std::unique_ptr<Spool>> BuildCopy(Source& source, const v1::Recov
   EMBER_ASSIGN_OR_RETURN(const std::unique_ptr<StoreBuilder> builder, StoreBuilder::ForNewState(data_dir.incoming()));
   EMBER_ASSIGN_OR_RETURN(Spool::Folder journal, Spool::Folder::Create(data_dir.incoming() / DataDir::kJournalFolder));
   // Making those took some syncs, during which a small journal may have moved on.
-  EMBER_ASSIGN_OR_RETURN(const v1::RecoveryPoint point, source.StoredPoint(first_point.sequence(), stop));
+  EMBER_ASSIGN_OR_RETURN(const v1::FollowReply begun, source.Begin(first_point.sequence(), stop));
+  const v1::RecoveryPoint& point = begun.point();
   if (point.epochs().rbegin()->id() != first_point.epochs().rbegin()->id()) {
     return absl::UnavailableError("it has restarted or restored a checkpoint as the copy began");
   }
@@ -90,7 +92,7 @@ absl::StatusOr<std::unique_ptr<Spool>> BuildCopy(Source& source, const v1::Recov
   EMBER_RETURN_IF_ERROR(spool->Await(newest, stop));
   EMBER_ASSIGN_OR_RETURN(Spool::Folder rest, Spool::Folder::Create(data_dir.spool()));
   EMBER_RETURN_IF_ERROR(spool->SwitchTo(std::move(rest)));
-  EMBER_RETURN_IF_ERROR(builder->Commit());
+  EMBER_RETURN_IF_ERROR(builder->Commit({{StoreBuilder::kAncestryKey, begun.ancestry()}}));
   EMBER_RETURN_IF_ERROR(builder->Seal(point));
   return spool;
 }
@@ -103,6 +105,24 @@ absl::StatusOr<std::unique_ptr<Spool>> CopySource(Source& source, const v1::Reco
   const absl::Status removed = spool.ok() ? absl::OkStatus() : RemoveAll(data_dir.incoming());
   LOG_IF(WARNING, !removed.ok()) << removed.message();
   return spool;
+}
+
+absl::Status ReplayReply(Database& database, uint64_t after, v1::FollowReply& reply, Milliseconds patience) {
+  for (std::string& payload : *reply.mutable_records()) {
+    EMBER_ASSIGN_OR_RETURN(LogEntry entry, ParseEntry(++after, std::move(payload)));
+    EMBER_RETURN_IF_ERROR(database.replayer().Add(std::move(entry), Clock::now() + patience));
+  }
+  return database.replayer().Finish(Clock::now() + patience);
+}
+
+absl::Status DamageWatch::Check(Database& database) {
+  if (Clock::now() < next_check_) return absl::OkStatus();
+  v1::ServerStatus status;
+  database.store().Describe(status);
+  const bool sound = status.store().damage().empty();
+  // The copy may fail, as for damage at the source, and must then leave time for following.
+  next_check_ = Clock::now() + std::chrono::seconds(sound ? 1 : 600);
+  return sound ? absl::OkStatus() : Refuse(v1::Refusal::DAMAGED, status.store().damage(0));
 }
 
 }  // namespace emberps::server

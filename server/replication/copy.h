@@ -3,6 +3,7 @@
 #include <memory>
 #include <stop_token>
 
+#include "server/database/database.h"
 #include "server/replication/spool.h"
 #include "server/storage/data_dir.h"
 
@@ -13,5 +14,19 @@ namespace emberps::server {
 // after one record. The result holds the records after that one, and goes on taking them. A failure leaves no files.
 absl::StatusOr<std::unique_ptr<Spool>> CopySource(Source& source, const v1::RecoveryPoint& point,
                                                   const DataDir& data_dir, const std::stop_token& stop);
+
+// Applies the records of a source's or a spool's reply, which follow record `after`. Each waits for room for
+// `patience`.
+absl::Status ReplayReply(Database& database, uint64_t after, v1::FollowReply& reply, Milliseconds patience);
+
+// Says when a replica should be copied afresh because its own files are damaged. Not thread-safe.
+class DamageWatch {
+ public:
+  // DAMAGED, now and then, if a read or a merge has met damage.
+  absl::Status Check(Database& database);
+
+ private:
+  Deadline next_check_;
+};
 
 }  // namespace emberps::server

@@ -4,7 +4,6 @@
 
 #include "common/refusal.h"
 #include "common/status.h"
-#include "server/replication/copy.h"
 
 namespace emberps::server {
 namespace {
@@ -19,7 +18,7 @@ bool NeedsCopy(const absl::Status& status) {
 }
 
 // Replay waits for room only briefly, so that the status can name the cause and a stop is not held up.
-Deadline ReplayDeadline() { return Clock::now() + std::chrono::seconds(1); }
+constexpr Milliseconds kReplayWait(1000);
 
 }  // namespace
 
@@ -42,8 +41,9 @@ absl::Status Follower::Start() {
 
 absl::Status Follower::CopyAtStart() {
   for (absl::Status last;; std::this_thread::sleep_for(kFollowPause)) {
-    const absl::StatusOr<v1::RecoveryPoint> point = source_.StoredPoint(0, stop_.get_token());
-    auto copied = point.ok() ? CopySource(source_, *point, replica_.data_dir(), stop_.get_token()) : point.status();
+    const absl::StatusOr<v1::FollowReply> begun = source_.Begin(0, stop_.get_token());
+    auto copied =
+        begun.ok() ? CopySource(source_, begun->point(), replica_.data_dir(), stop_.get_token()) : begun.status();
     if (copied.ok()) {
       spool_ = *std::move(copied);
       return replica_.data_dir().CommitIncoming();
@@ -64,7 +64,6 @@ void Follower::Describe(v1::FollowerStatus& status) {
 
 BackgroundTask::Pause Follower::Poll() {
   absl::Status status = ReplayNextRecords();
-  if (status.ok()) status = CheckOwnFiles();
   // Records come from the source's journal, so damaged rows are this server's own.
   const bool copies = NeedsCopy(status) || ReasonOf(status) == v1::Refusal::DAMAGED;
   if (copies) status = CopyAfresh(status);
@@ -76,17 +75,6 @@ BackgroundTask::Pause Follower::Poll() {
   status_.set_error(std::string(status.message()));
   if (status.ok()) return Milliseconds(0);
   return IsRetryable(status) && !copies ? kFollowPause : kLongFollowPause;
-}
-
-absl::Status Follower::CheckOwnFiles() {
-  if (Clock::now() < next_damage_check_) return absl::OkStatus();
-  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
-  v1::ServerStatus status;
-  database->store().Describe(status);
-  const bool sound = status.store().damage().empty();
-  // The copy may fail, as for damage at the source, and must then leave time for following.
-  next_damage_check_ = Clock::now() + std::chrono::seconds(sound ? 1 : 600);
-  return sound ? absl::OkStatus() : Refuse(v1::Refusal::DAMAGED, status.store().damage(0));
 }
 
 absl::StatusOr<v1::FollowReply> Follower::NextRecords(const v1::FollowRequest& request) {
@@ -102,7 +90,7 @@ absl::StatusOr<v1::FollowReply> Follower::NextRecords(const v1::FollowRequest& r
 
 absl::Status Follower::ReplayNextRecords() {
   EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
-  EMBER_RETURN_IF_ERROR(database->replayer().Finish(ReplayDeadline()));
+  EMBER_RETURN_IF_ERROR(database->replayer().Finish(Clock::now() + kReplayWait));
   v1::FollowRequest request;
   *request.mutable_position() = database->ledger().position();
   request.set_origin(database->ledger().origin());
@@ -115,16 +103,12 @@ absl::Status Follower::ReplayNextRecords() {
   if (const MutexLock lock(mutex_); contacted_ && status_.lag_records() == 0 && status_.error().empty()) {
     last_current_ = answered;
   }
-  uint64_t sequence = request.position().sequence();
+  const uint64_t sequence = request.position().sequence();
   UpdateLag(reply.sequence(), sequence, answered);
   next_offset_ = reply.next_offset();
-  for (std::string& payload : *reply.mutable_records()) {
-    EMBER_ASSIGN_OR_RETURN(LogEntry entry, ParseEntry(++sequence, std::move(payload)));
-    EMBER_RETURN_IF_ERROR(database->replayer().Add(std::move(entry), ReplayDeadline()));
-  }
-  EMBER_RETURN_IF_ERROR(database->replayer().Finish(ReplayDeadline()));
+  EMBER_RETURN_IF_ERROR(ReplayReply(*database, sequence, reply, kReplayWait));
   UpdateLag(reply.sequence(), database->log().watermarks().applied, answered);
-  return absl::OkStatus();
+  return damage_.Check(*database);
 }
 
 void Follower::UpdateLag(uint64_t source_sequence, uint64_t applied, Clock::time_point answered) {
@@ -136,7 +120,8 @@ void Follower::UpdateLag(uint64_t source_sequence, uint64_t applied, Clock::time
 
 absl::Status Follower::CopyAfresh(const absl::Status& cause) {
   spool_.reset();
-  EMBER_ASSIGN_OR_RETURN(const v1::RecoveryPoint point, source_.StoredPoint(0, stop_.get_token()));
+  EMBER_ASSIGN_OR_RETURN(const v1::FollowReply begun, source_.Begin(0, stop_.get_token()));
+  const v1::RecoveryPoint& point = begun.point();
   EMBER_RETURN_IF_ERROR(CheckRelated(point));
   LOG(WARNING) << "copying " << replica_.options().follow << " afresh: " << cause.message();
   {

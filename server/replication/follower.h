@@ -2,8 +2,7 @@
 
 #include "common/background_task.h"
 #include "server/database/replica.h"
-#include "server/replication/source.h"
-#include "server/replication/spool.h"
+#include "server/replication/copy.h"
 
 namespace emberps::server {
 
@@ -22,8 +21,6 @@ class Follower {
   BackgroundTask::Pause Poll();
   absl::StatusOr<v1::FollowReply> NextRecords(const v1::FollowRequest& request);
   absl::Status ReplayNextRecords();
-  // DAMAGED, now and then, if a read or a merge has met damage.
-  absl::Status CheckOwnFiles();
   void UpdateLag(uint64_t source_sequence, uint64_t applied, Clock::time_point answered);
   absl::Status CopyAfresh(const absl::Status& cause);
   absl::Status CheckRelated(const v1::RecoveryPoint& point);
@@ -34,7 +31,7 @@ class Follower {
   // Only one thread at a time uses these three. There is a spool from a copy until this server has caught up.
   std::unique_ptr<Spool> spool_;
   uint64_t next_offset_ = 0;
-  Deadline next_damage_check_;
+  DamageWatch damage_;
 
   Mutex mutex_;
   v1::FollowerStatus status_ ABSL_GUARDED_BY(mutex_);

@@ -2,13 +2,17 @@
 
 #include <set>
 
+#include "common/refusal.h"
 #include "common/table_spec.h"
+#include "config/addresses.h"
 #include "rpc/calls.h"
+#include "rpc/discovery.h"
 #include "server/storage/row.h"
 
 namespace emberps::server {
 namespace {
 
+constexpr Milliseconds kDiscoveryWait(500);
 constexpr Milliseconds kTryTimeout(10'000);
 constexpr RetryPolicy kCopyRetries{.deadline = std::chrono::minutes(10), .try_timeout = kTryTimeout};
 
@@ -27,7 +31,35 @@ absl::Status CheckPoint(const v1::RecoveryPoint& point) {
 
 }  // namespace
 
-absl::StatusOr<v1::FollowReply> Source::CheckShard(absl::StatusOr<v1::FollowReply> reply) const {
+absl::StatusOr<std::shared_ptr<RpcClient>> Source::Client(const std::stop_token& stop) {
+  const MutexLock lock(mutex_);
+  if (discovered_) return client_;
+  EMBER_ASSIGN_OR_RETURN(const std::vector<std::string> listed, ResolveServers({address_}, Environment({})));
+  if (client_ == nullptr) client_ = std::make_shared<RpcClient>(std::vector{listed.front()}, connector_);
+  if (kind_ == Kind::kOwnPrimary) return client_;
+  const auto check = [&] {
+    return stop.stop_requested() ? absl::CancelledError("the server is stopping") : absl::OkStatus();
+  };
+  absl::StatusOr<Directory> found = Discover(listed, connector_, {{.deadline = kDiscoveryWait}, shard_, check});
+  // A call to a lone address then says more exactly what is wrong.
+  if (absl::IsDeadlineExceeded(found.status()) && listed.size() == 1) return client_;
+  EMBER_RETURN_IF_ERROR(found.status());
+  if (!found->map && listed.size() > 1) {
+    return absl::InvalidArgumentError("--follow takes several addresses only of a cluster under etcd");
+  }
+  if (found->map) client_ = std::make_shared<RpcClient>(*std::move(found));
+  discovered_ = true;
+  return client_;
+}
+
+absl::StatusOr<v1::FollowReply> Source::Check(const RpcClient& client, absl::StatusOr<v1::FollowReply> reply) {
+  const bool is_standby = ReasonOf(reply.status()) == v1::Refusal::NOT_PRIMARY;
+  if (!client.routed() && kind_ == Kind::kFollowed && (IsRetryable(reply.status()) || is_standby)) {
+    // It may come back under etcd, or has.
+    const MutexLock lock(mutex_);
+    discovered_ = false;
+    if (is_standby) return absl::UnavailableError(reply.status().message());
+  }
   if (!reply.ok()) return reply;
   if (const Shard actual{reply->shard(), reply->num_shards()}; actual != shard_) {
     return absl::FailedPreconditionError(
@@ -36,23 +68,27 @@ absl::StatusOr<v1::FollowReply> Source::CheckShard(absl::StatusOr<v1::FollowRepl
   return reply;
 }
 
-absl::StatusOr<v1::FollowReply> Source::Try(const v1::FollowRequest& request, const std::stop_token& stop) {
-  return CheckShard(TryOne(client_, 0, kFollow, request, kTryTimeout, stop));
+absl::StatusOr<v1::FollowReply> Source::Try(v1::FollowRequest request, const std::stop_token& stop) {
+  request.set_standby(kind_ == Kind::kOwnPrimary);
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<RpcClient> client, Client(stop));
+  return Check(*client, TryOne(*client, 0, kFollow, request, kTryTimeout, stop));
 }
 
-absl::StatusOr<v1::FollowReply> Source::Call(const v1::FollowRequest& request, const std::stop_token& stop) {
-  return CheckShard(CallOne(client_, 0, kFollow, request, kCopyRetries, stop));
+absl::StatusOr<v1::FollowReply> Source::Call(v1::FollowRequest request, const std::stop_token& stop) {
+  request.set_standby(kind_ == Kind::kOwnPrimary);
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<RpcClient> client, Client(stop));
+  return Check(*client, CallOne(*client, 0, kFollow, request, kCopyRetries, stop));
 }
 
-absl::StatusOr<v1::RecoveryPoint> Source::StoredPoint(uint64_t as_of, const std::stop_token& stop) {
+absl::StatusOr<v1::FollowReply> Source::Begin(uint64_t as_of, const std::stop_token& stop) {
   v1::FollowRequest request;
   request.mutable_begin()->set_as_of(as_of);
   while (true) {
-    EMBER_ASSIGN_OR_RETURN(const v1::FollowReply reply, Try(request, stop));
+    EMBER_ASSIGN_OR_RETURN(v1::FollowReply reply, Try(request, stop));
     request.mutable_begin()->set_as_of(reply.as_of());
     if (!reply.has_point()) continue;
     EMBER_RETURN_IF_ERROR(CheckPoint(reply.point()));
-    return reply.point();
+    return reply;
   }
 }
 

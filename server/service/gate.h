@@ -48,7 +48,8 @@ class Gate {
       : token_(access.token), read_token_(access.read_token), in_flight_(threads) {}
 
   // `path` is "/SERVICE/METHOD". `handler` is absl::Status(Call&, Request&, Reply&), and may take the request's
-  // content. A Reply that is no message has one as message(). Only unary RPCs are counted. Nothing may be added once calls arrive.
+  // content. A Reply that is no message has one as message(). Only unary RPCs are counted. Nothing may be added once
+  // calls arrive.
   template <class Request, class Reply, class Handler>
   void Add(const std::string& path, Rules rules, Handler handler) {
     const auto serve = [handler](Call& call, grpc::ByteBuffer& in, grpc::ByteBuffer& out) {

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "common/role_name.h"
 #include "server/service/heap_trimmer.h"
 
 namespace emberps::server {
@@ -127,12 +128,33 @@ void AddJob(const v1::JobStatus& job, Page& page) {
   }
 }
 
+void AddMember(const v1::ServerStatus& status, Page& page) {
+  const v1::MemberStatus& member = status.member();
+  // Every member of a shard has these labels, so that a query can group by them.
+  const Labels labels = {{"ember_cluster", member.cluster()},
+                         {"shard", absl::StrCat(status.shard(), "/", status.num_shards())}};
+  const bool primary = member.role() == v1::MemberStatus::PRIMARY;
+  page.Counter("emberps_member_promotions_total", "Terms that it has taken.", member.promotions(), labels);
+  page.Counter("emberps_member_copies_total", "Copies of the primary's whole state.", member.full_copies(), labels);
+  page.Gauge("emberps_etcd_failing", "1 while etcd does not answer.", !member.etcd_error().empty(), labels);
+  if (member.role() == v1::MemberStatus::SPARE) return;
+  page.Gauge("emberps_member_primary", "1 for a primary that takes calls.", primary && member.active(), labels);
+  page.Gauge("emberps_member_in_sync", "1 while it is recorded as in sync.", member.in_sync(), labels);
+  page.Gauge("emberps_member_failing", "1 while its status has an error.", !member.error().empty(), labels);
+  page.Gauge("emberps_member_lag_records", "Changes that the primary has and this lacks.", member.lag_records(),
+             labels);
+  page.Gauge("emberps_shard_term", "The shard's latest term.", member.term(), labels);
+  if (!primary) return;
+  page.Gauge("emberps_shard_copies", "Members in sync, the primary included.", member.copies(), labels);
+  page.Gauge("emberps_shard_min_copies", "With fewer, changes wait.", member.min_copies(), labels);
+}
+
 void AddRole(const v1::ServerStatus& status, Page& page) {
-  const char* role = status.has_follower() ? "following" : status.has_serving() ? "serving" : "training";
   page.Gauge("emberps_server_info", "Always 1.", 1,
              {{"shard", absl::StrCat(status.shard(), "/", status.num_shards())},
-              {"role", role},
+              {"role", RoleName(status)},
               {"checkpoint", status.serving().checkpoint()}});
+  if (status.has_member()) AddMember(status, page);
   if (!status.has_follower()) return;
   const v1::FollowerStatus& follower = status.follower();
   page.Gauge("emberps_follower_lag_records", "Changes that the source has and this lacks.", follower.lag_records());
@@ -148,7 +170,7 @@ std::string MetricsPage(const v1::ServerStatus* status, const Gate& gate, const 
   page.Gauge("emberps_ready", "1 while the server answers requests.", status != nullptr);
   if (status != nullptr) {
     AddRole(*status, page);
-    AddStorage(*status, page);
+    if (status->has_cache()) AddStorage(*status, page);
     for (const v1::JobStatus& job : status->jobs()) AddJob(job, page);
   }
   for (const RpcCounters& rpc : gate.counters()) AddRpc(rpc, page);

@@ -8,14 +8,32 @@
 
 namespace emberps::server {
 
-absl::StatusOr<std::unique_ptr<Node>> Node::Open(const ServerOptions& options) {
+absl::StatusOr<std::unique_ptr<Node>> Node::Open(const ServerOptions& options,
+                                                 std::optional<ClusterMember::Options> member) {
   EMBER_ASSIGN_OR_RETURN(DataDir data_dir, DataDir::Open(options.data_dir, options.shard));
   std::unique_ptr<Node> node(new Node(options, std::move(data_dir)));
-  EMBER_RETURN_IF_ERROR(node->Start(options, node->replica_.data_dir()));
+  if (options.serve.empty() && Exists(node->replica_.data_dir().served())) {
+    return absl::FailedPreconditionError(
+        "the data directory has been used with --serve; to train, give an empty one and --restore");
+  }
+  EMBER_RETURN_IF_ERROR(member ? node->Join(*std::move(member)) : node->Start(options, node->replica_.data_dir()));
   return node;
 }
 
+Node::~Node() {
+  if (member_) member_->EndAssignments();
+}
+
+absl::Status Node::Join(ClusterMember::Options options) {
+  options.end_operations = [this] { checkpoints_->Interrupt(); };
+  EMBER_ASSIGN_OR_RETURN(member_, ClusterMember::Open(replica_, std::move(options)));
+  checkpoints_.emplace(replica_, member_.get());
+  return member_->Start();
+}
+
 absl::Status Node::Start(const ServerOptions& options, const DataDir& data_dir) {
+  EMBER_RETURN_IF_ERROR(MemberFile::CheckAbsent(data_dir));
+  checkpoints_.emplace(replica_, /*leadership=*/nullptr);
   if (!options.serve.empty()) {
     if (data_dir.used()) {
       return absl::FailedPreconditionError(
@@ -23,10 +41,6 @@ absl::Status Node::Start(const ServerOptions& options, const DataDir& data_dir) 
     }
     EMBER_ASSIGN_OR_RETURN(models_, ServedModels::Open(data_dir.served(), options));
     return replica_.Become(Role::kServing);
-  }
-  if (Exists(data_dir.served())) {
-    return absl::FailedPreconditionError(
-        "the data directory has been used with --serve; to train, give an empty one and --restore");
   }
   if (!options.follow.empty()) {
     EMBER_ASSIGN_OR_RETURN(Connector connector, Connector::From(Environment::OfProcess()));
@@ -44,10 +58,16 @@ absl::Status Node::Describe(bool brief, v1::ServerStatus& status) {
     models_->Describe(brief, status);
     return absl::OkStatus();
   }
-  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
-  database->Describe(brief, status);
-  const Watermarks reached = database->log().watermarks();
-  *status.mutable_lineage() = database->ledger().lineage(database->log().journaled() ? reached.synced : reached.stored);
+  if (const absl::StatusOr<std::shared_ptr<Database>> database = replica_.Use(); database.ok()) {
+    (*database)->Describe(brief, status);
+    const CommitLog& log = (*database)->log();
+    const Watermarks reached = log.watermarks();
+    const uint64_t durable = std::min(log.journaled() ? reached.synced : reached.stored, reached.replicated);
+    *status.mutable_lineage() = (*database)->ledger().lineage(durable);
+  } else if (!member_) {
+    return database.status();
+  }
+  if (member_) member_->Describe(status);
   if (follower_) follower_->Describe(*status.mutable_follower());
   return absl::OkStatus();
 }
@@ -95,19 +115,56 @@ absl::Status Node::Scan(const v1::ScanRequest& request, v1::ScanReply& reply, De
 
 absl::Status Node::ServeFollower(const v1::FollowRequest& request, v1::FollowReply& reply, Deadline deadline) {
   if (models_) return absl::FailedPreconditionError("it serves a checkpoint, so it has no journal to follow");
+  if (member_) {
+    EMBER_RETURN_IF_ERROR(request.standby() ? member_->CheckLeads()
+                                            : member_->Admit(/*changes=*/false, deadline).status());
+  }
   EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
-  return SendToFollower(*database, request, reply, deadline);
+  if (!member_ || !request.has_begin() || !member_->restoring())
+    return SendToFollower(*database, request, reply, deadline);
+  // Nothing more is written back until the standbys have this copy.
+  v1::FollowRequest stored = request;
+  stored.mutable_begin()->set_as_of(database->log().watermarks().stored);
+  return SendToFollower(*database, stored, reply, deadline);
 }
 
 absl::Status Node::Checkpoint(const v1::CheckpointRequest& request, v1::CheckpointReply& reply, Deadline deadline) {
   if (models_ && request.has_serve()) return models_->Serve(request, reply, deadline);
-  return checkpoints_->Handle(request, reply, deadline);
+  const bool for_any_role = request.has_list() || request.has_describe() || request.has_renew();
+  return member_ && !for_any_role ? CheckpointAsMember(request, reply, deadline)
+                                  : checkpoints_->Handle(request, reply, deadline);
+}
+
+absl::Status Node::CheckpointAsMember(const v1::CheckpointRequest& request, v1::CheckpointReply& reply,
+                                      Deadline deadline) {
+  // A restore is done once the standbys have it. That is when a call is admitted and finds its origin in place.
+  for (uint64_t generation = 0;;) {
+    const absl::StatusOr<ClusterMember::Admission> admission = member_->Admit(request.has_restore(), deadline);
+    if (request.has_restore() && absl::IsUnavailable(admission.status()) && member_->restoring()) {
+      reply.set_done(false);
+      return absl::OkStatus();
+    }
+    EMBER_RETURN_IF_ERROR(admission.status());
+    EMBER_RETURN_IF_ERROR(checkpoints_->Handle(request, reply, deadline));
+    if (!reply.done()) return absl::OkStatus();
+    if (request.restore().commit() && std::exchange(generation, admission->generation) != admission->generation)
+      continue;
+    if (!request.has_save()) return absl::OkStatus();
+    if (replica_.options().checkpoint_dir == replica_.options().data_dir / "checkpoints") {
+      reply.add_warnings(
+          "the checkpoint is in one member's data directory, and is lost with it: give all the servers "
+          "one shared --checkpoint_dir");
+    }
+    const uint64_t cut = reply.saved().shards(0).parts().rbegin()->cut_sequence();
+    return member_->AwaitReplicated(*admission, cut, deadline);
+  }
 }
 
 absl::Status Node::Close() {
+  if (member_) return member_->Close();
   follower_.reset();
   checkpoints_.reset();
-  return replica_.Close();
+  return WithContext(replica_.Close(), "cannot write the rows back");
 }
 
 }  // namespace emberps::server

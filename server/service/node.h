@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "server/checkpoint/checkpoint_handler.h"
+#include "server/member/cluster_member.h"
 #include "server/replication/follower.h"
 #include "server/serving/served_models.h"
 
@@ -13,10 +14,15 @@ namespace emberps::server {
 // calls are the RPCs that every role answers, and wait no longer than until their deadline. Thread-safe.
 class Node {
  public:
-  // Claims the data directory, and returns when there is something to answer from.
-  static absl::StatusOr<std::unique_ptr<Node>> Open(const ServerOptions& options);
+  // Claims the data directory, and returns when there is something to answer from. Under --etcd it needs `member`,
+  // all but its end_operations, and returns when it is registered.
+  static absl::StatusOr<std::unique_ptr<Node>> Open(const ServerOptions& options,
+                                                    std::optional<ClusterMember::Options> member = std::nullopt);
+  ~Node();
 
   Replica& replica() { return replica_; }
+  // Null without --etcd. Reads and changes need its admission. The calls for followers and checkpoints ask for it.
+  ClusterMember* member() { return member_.get(); }
 
   // Everything but the traffic. A brief status leaves out the tables and the jobs.
   absl::Status Describe(bool brief, v1::ServerStatus& status);
@@ -44,10 +50,13 @@ class Node {
   Node(const ServerOptions& options, DataDir data_dir) : replica_(options, std::move(data_dir)) {}
 
   absl::Status Start(const ServerOptions& options, const DataDir& data_dir);
+  absl::Status Join(ClusterMember::Options options);
+  absl::Status CheckpointAsMember(const v1::CheckpointRequest& request, v1::CheckpointReply& reply, Deadline deadline);
   absl::StatusOr<View> ViewOf(uint64_t origin);
 
   Replica replica_;
-  std::optional<CheckpointHandler> checkpoints_{std::in_place, replica_};
+  std::unique_ptr<ClusterMember> member_;
+  std::optional<CheckpointHandler> checkpoints_;
   std::optional<Follower> follower_;
   // Under --serve, this takes the place of the replica's database.
   std::unique_ptr<ServedModels> models_;

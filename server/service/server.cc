@@ -1,8 +1,12 @@
 #include "server/service/server.h"
 
 #include <glog/logging.h>
+#include <unistd.h>
+
+#include <csignal>
 
 #include "common/status.h"
+#include "server/member/own_address.h"
 #include "server/service/metrics.h"
 #include "server/service/standard_services.h"
 
@@ -26,10 +30,20 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
     LOG(INFO) << "metrics at http://" << access.http->host << ":" << server->http_->port() << kMetricsPath;
   }
   EMBER_RETURN_IF_ERROR(server->StartGrpc(access.tls));
-  EMBER_ASSIGN_OR_RETURN(server->node_, Node::Open(options));
+  EMBER_ASSIGN_OR_RETURN(server->node_, server->OpenNode(options, access));
   EMBER_RETURN_IF_ERROR(server->listener_->connections().YieldDescriptors());
   server->service_.set_node(server->node_.get());
   return server;
+}
+
+absl::StatusOr<std::unique_ptr<Node>> Server::OpenNode(ServerOptions options, const AccessOptions& access) {
+  if (!options.cluster) return Node::Open(options);
+  std::string& address = options.cluster->advertise;
+  if (address.empty()) address = absl::StrCat(options.host, ":", port());
+  EMBER_ASSIGN_OR_RETURN(Connector connector, Connector::ForPeers(Environment::OfProcess(), access));
+  EMBER_RETURN_IF_ERROR(CheckOwnAddress(address, connector, service_.run()));
+  const auto stop_process = [] { kill(getpid(), SIGTERM); };
+  return Node::Open(options, {{.run = service_.run(), .connector = std::move(connector), .on_failure = stop_process}});
 }
 
 Server::Server(const AccessOptions& access, size_t request_threads) : gate_(access, request_threads) {}
@@ -60,12 +74,13 @@ HttpServer::Page Server::PageAt(absl::string_view path) {
 }
 
 absl::Status Server::Stop() {
+  if (node_->member() != nullptr) node_->member()->Retire();
   StopGrpc();
   {
     const WriterLock lock(page_mutex_);
     service_.set_node(nullptr);
   }
-  return WithContext(node_->Close(), "cannot write the rows back");
+  return node_->Close();
 }
 
 }  // namespace emberps::server

@@ -14,7 +14,7 @@ namespace emberps::server {
 class Server {
  public:
   // Starts to listen, then claims the data directory and recovers it. Until this returns, the server reports that it is
-  // not ready, and calls are UNAVAILABLE.
+  // not ready, and calls are UNAVAILABLE. A member of a cluster that fails for good later sends its process SIGTERM.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options, const AccessOptions& access,
                                                        const Resources& resources);
   ~Server();
@@ -22,13 +22,15 @@ class Server {
   // The port that was picked.
   int port() const { return listener_->port(); }
 
-  // Finishes the running requests and writes everything back. Call it once.
+  // Under --etcd, first hands over or leaves the members in sync. Then it finishes the running requests and writes
+  // everything back. Call it once.
   absl::Status Stop();
 
  private:
   Server(const AccessOptions& access, size_t request_threads);
 
   absl::Status StartGrpc(const TlsFiles& tls);
+  absl::StatusOr<std::unique_ptr<Node>> OpenNode(ServerOptions options, const AccessOptions& access);
   void StopGrpc();
   HttpServer::Page PageAt(absl::string_view path);
 

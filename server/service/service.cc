@@ -1,5 +1,6 @@
 #include "server/service/service.h"
 
+#include "common/refusal.h"
 #include "common/status.h"
 
 namespace emberps::server {
@@ -9,6 +10,26 @@ namespace {
 constexpr size_t kPageBytes = size_t{3} << 20;
 
 absl::Status NotReady() { return absl::UnavailableError("it is starting"); }
+
+absl::Status AdmitRead(Node& node, const Call& call) {
+  return node.member() == nullptr ? absl::OkStatus()
+                                  : node.member()->Admit(/*changes=*/false, call.WaitDeadline()).status();
+}
+
+template <class Request>
+Deadline WaitDeadlineOf(const Call& call, const Request& request) {
+  if constexpr (requires { request.timeout_ms(); }) return call.WaitDeadline(request.timeout_ms());
+  return call.WaitDeadline();
+}
+
+// The last record that a reply speaks for. One without a position speaks for the whole log.
+template <class Reply>
+uint64_t LastRecordOf(const Reply& reply, const CommitLog& log) {
+  if constexpr (requires { reply.position(); }) {
+    if (reply.has_position()) return reply.position().sequence();
+  }
+  return log.watermarks().appended;
+}
 
 }  // namespace
 
@@ -24,6 +45,7 @@ absl::Status Service::Describe(bool brief, v1::ServerStatus& status) {
 bool Service::ready() {
   // One thread answers all probes, so this takes no lock of the cache or the store.
   Node* node = node_;
+  if (node != nullptr && node->member() != nullptr) return node->member()->ready();
   return node != nullptr && (node->replica().role() == Role::kServing || node->replica().Use().ok());
 }
 
@@ -43,11 +65,53 @@ void Service::Add(Method<Request, Reply> method, Gate::Rules rules, Handler hand
 }
 
 template <class Request, class Reply, class Handler>
-void Service::AddForPrimary(Method<Request, Reply> method, Gate::Rules rules, Handler handler) {
+void Service::AddRead(Method<Request, Reply> method, Gate::Rules rules, Handler handler) {
   Add(method, rules, [handler](Node& node, Call& call, Request& request, Reply& reply) {
-    const absl::StatusOr<std::shared_ptr<Database>> database = node.replica().UseAsPrimary();
-    return database.ok() ? handler(**database, call, request, reply) : database.status();
+    EMBER_RETURN_IF_ERROR(AdmitRead(node, call));
+    return handler(node, call, request, reply);
   });
+}
+
+template <class Request, class Reply, class Handler>
+void Service::AddForPrimary(Method<Request, Reply> method, Gate::Rules rules, Handler handler) {
+  Add(method, rules, [handler](Node& node, Call& call, Request& request, Reply& reply) -> absl::Status {
+    ClusterMember* member = node.member();
+    const Deadline deadline = WaitDeadlineOf(call, request);
+    ClusterMember::Admission admission{};
+    if (member != nullptr) {
+      EMBER_ASSIGN_OR_RETURN(admission, member->Admit(/*changes=*/true, deadline));
+    }
+    EMBER_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, node.replica().UseAsPrimary());
+    // The standby's acknowledgement is a request, which another thread must be there to take.
+    if (admission.has_standbys) EMBER_RETURN_IF_ERROR(call.HandOver());
+    EMBER_RETURN_IF_ERROR(handler(*database, call, request, reply));
+    if (member == nullptr) return absl::OkStatus();
+    // Every answer waits, a repeat's too: the first try may have been given up while it waited here.
+    const uint64_t last = LastRecordOf(reply, std::exchange(database, nullptr)->log());
+    return member->AwaitReplicated(admission, last, std::max(deadline, Clock::now() + kHeartbeatPeriod));
+  });
+}
+
+void Service::AddClusterCalls() {
+  Add(kLocate, {.rights = Rights::kRead, .brief = true, .permits = nullptr}, [](Node& node, Call&, auto&, auto& reply) {
+    if (node.member() != nullptr) node.member()->Locate(reply);
+    return absl::OkStatus();
+  });
+  Add(kAdminister, {.rights = Rights::kFull, .permits = nullptr}, [](Node& node, Call&, auto& request, auto&) {
+    if (node.member() == nullptr) return absl::FailedPreconditionError("it was not started with --etcd");
+    return node.member()->Administer(request);
+  });
+  const std::string path = absl::StrCat(kServicePath, kReplicate.name);
+  gate_.Add<v1::ReplicateRequest, StandbyReply>(
+      path, {.rights = Rights::kFull, .brief = true, .permits = nullptr},
+      [this](Call& call, const v1::ReplicateRequest& request, StandbyReply& reply) {
+        // A starting server asks this of its advertised address, to see that it reaches itself.
+        if (request.term() == 0 && request.primary_run() == run_) return absl::OkStatus();
+        Node* node = node_;
+        if (node == nullptr || node->member() == nullptr) return Refuse(v1::Refusal::NOT_PRIMARY, "it is no primary");
+        return node->member()->Replicate(request, reply, [&] { return call.HandOver(); });
+      });
+  gate_.AddStreamOf(path);
 }
 
 Service::Service(Gate& gate) : gate_(gate) {
@@ -55,19 +119,22 @@ Service::Service(Gate& gate) : gate_(gate) {
   constexpr Gate::Rules kQuery{.rights = Rights::kRead, .permits = nullptr};
   constexpr Gate::Rules kJobCall{.rights = Rights::kFull, .permits = &InFlight::waiters, .memory = kWaits};
 
-  Add(kStatus, kQuery, [this](Node&, Call&, auto& request, auto& reply) { return Describe(request.brief(), reply); });
-  Add(kFindTable, kQuery, [](Node& node, Call& call, auto& request, auto& reply) {
+  Add(kStatus, kQuery, [this](Node& node, Call& call, auto& request, auto& reply) {
+    if (request.of_primary()) EMBER_RETURN_IF_ERROR(AdmitRead(node, call));
+    return Describe(request.brief(), reply);
+  });
+  AddRead(kFindTable, kQuery, [](Node& node, Call& call, auto& request, auto& reply) {
     return node.FindTable(request, reply, call.WaitDeadline());
   });
-  Add(kRead, {.rights = Rights::kRead, .bulky = true, .brief = true, .permits = &InFlight::reads},
-      [this](Node& node, Call& call, auto& request, auto& reply) {
-        absl::Status status = node.Read(request, reply, [&](size_t bytes) { return call.Reserve(bytes); });
-        if (absl::IsUnavailable(status)) return status;
-        ++reads_;
-        bytes_ += request.ByteSizeLong() + reply.ByteSizeLong();
-        return status;
-      });
-  Add(kScan, {.rights = Rights::kRead, .memory = kWaits}, [](Node& node, Call& call, auto& request, auto& reply) {
+  AddRead(kRead, {.rights = Rights::kRead, .bulky = true, .brief = true, .permits = &InFlight::reads},
+          [this](Node& node, Call& call, auto& request, auto& reply) {
+            absl::Status status = node.Read(request, reply, [&](size_t bytes) { return call.Reserve(bytes); });
+            if (absl::IsUnavailable(status)) return status;
+            ++reads_;
+            bytes_ += request.ByteSizeLong() + reply.ByteSizeLong();
+            return status;
+          });
+  AddRead(kScan, {.rights = Rights::kRead, .memory = kWaits}, [](Node& node, Call& call, auto& request, auto& reply) {
     EMBER_RETURN_IF_ERROR(call.Reserve(kPageBytes));
     return node.Scan(request, reply, call.WaitDeadline());
   });
@@ -114,17 +181,20 @@ Service::Service(Gate& gate) : gate_(gate) {
   AddForPrimary(kJoin, kJobCall, [](Database& database, Call& call, auto& request, auto& reply) {
     return database.jobs().Join(request, reply, call.WaitDeadline());
   });
-  AddForPrimary(kHeartbeat, {.rights = Rights::kFull, .brief = true, .permits = nullptr},
-                [](Database& database, Call&, auto& request, auto&) {
-                  database.jobs().Heartbeat(request.client());
-                  return absl::OkStatus();
-                });
+  // It changes no record, and must keep its worker's lease alive while changes wait for a standby.
+  Add(kHeartbeat, {.rights = Rights::kFull, .brief = true, .permits = nullptr},
+      [](Node& node, Call&, auto& request, auto&) -> absl::Status {
+        EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, node.replica().UseAsPrimary());
+        database->jobs().Heartbeat(request.client());
+        return absl::OkStatus();
+      });
   AddForPrimary(kGather, kJobCall, [](Database& database, Call& call, auto& request, auto& reply) {
     return database.jobs().Gather(request, reply, call.WaitDeadline());
   });
   AddForPrimary(kLeave, kJobCall, [](Database& database, Call& call, auto& request, auto&) {
     return database.jobs().Leave(request, call.WaitDeadline());
   });
+  AddClusterCalls();
 }
 
 }  // namespace emberps::server

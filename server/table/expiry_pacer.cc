@@ -51,6 +51,13 @@ void ExpiryPacer::EndPass() {
   if (pass_work_ < period_ / 10) limited_until_ = {};
 }
 
+void ExpiryPacer::Forget() {
+  const MutexLock lock(mutex_);
+  clean_as_of_.reset();
+  overdue_ = {};
+  limited_until_ = {};
+}
+
 void ExpiryPacer::FailPass() {
   const MutexLock lock(mutex_);
   rows_ = seconds_ = 0;

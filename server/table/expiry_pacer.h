@@ -33,6 +33,8 @@ class ExpiryPacer {
   void EndPass();
   // Waiting would not help a pass that fails, so the limit ends until one advances.
   void FailPass();
+  // The passes are another server's from now on, so none is late here.
+  void Forget();
 
   // For how long rows may have outlived the lifetime and one period.
   Clock::duration Backlog(Clock::time_point now) const;

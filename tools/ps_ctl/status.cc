@@ -7,6 +7,7 @@
 #include "absl/flags/flag.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "common/role_name.h"
 #include "common/status.h"
 #include "common/table_spec.h"
 #include "common/text.h"
@@ -22,10 +23,6 @@ ABSL_FLAG(bool, watch, false, "Show it anew every second, with request rates, un
 
 namespace emberps {
 namespace {
-
-const char* RoleName(const v1::ServerStatus& status) {
-  return status.has_follower() ? "following" : status.has_serving() ? "serving" : "training";
-}
 
 std::string RoleCell(const v1::ServerStatus& status) {
   if (status.has_serving()) return "serving " + Cell(status.serving().checkpoint());
