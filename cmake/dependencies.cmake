@@ -16,6 +16,7 @@ find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin)
 find_library(CSV_LIBRARY csv)
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS ${CMAKE_SYSTEM_PREFIX_PATH} PATH_SUFFIXES share/grpc-proto)
 pkg_check_modules(crypto QUIET IMPORTED_TARGET libcrypto)
+pkg_check_modules(ssl QUIET IMPORTED_TARGET libssl)
 pkg_check_modules(prometheus QUIET IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(glog QUIET IMPORTED_TARGET libglog)
 pkg_check_modules(hwy QUIET IMPORTED_TARGET libhwy)
@@ -28,7 +29,7 @@ unset(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH})
 
 set(missing "")
 foreach(found PkgConfig_FOUND absl_FOUND Protobuf_FOUND Protobuf_PROTOC_EXECUTABLE ZLIB_FOUND Eigen3_FOUND
-              GRPC_CPP_PLUGIN CSV_LIBRARY GRPC_PROTO_DIR crypto_FOUND prometheus_FOUND
+              GRPC_CPP_PLUGIN CSV_LIBRARY GRPC_PROTO_DIR crypto_FOUND ssl_FOUND prometheus_FOUND
               grpc_FOUND glog_FOUND hwy_FOUND rocksdb_FOUND xxhash_FOUND)
   if(NOT ${found})
     string(REPLACE _FOUND "" name ${found})

@@ -1,4 +1,4 @@
-emberps_layer(emberps_etcd PUBLIC emberps_config PRIVATE emberps_etcd_proto emberps_rpc)
+emberps_layer(emberps_etcd PUBLIC emberps_config PRIVATE emberps_etcd_proto emberps_rpc PkgConfig::ssl PkgConfig::crypto)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})

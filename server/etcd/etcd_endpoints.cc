@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "common/status.h"
 #include "common/transport.h"
+#include "server/etcd/tls_probe.h"
 
 namespace emberps::server {
 namespace {
@@ -18,7 +19,6 @@ namespace {
 constexpr Milliseconds kRetryPause{50};
 // How often a waiting call looks at its stop token.
 constexpr Milliseconds kStopPeriod{20};
-constexpr Milliseconds kTlsProbeTimeout{300};
 
 std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
                                            const std::shared_ptr<grpc::ChannelCredentials>& credentials) {
@@ -95,24 +95,14 @@ class Attempts {
   std::list<Attempt> open_;
 };
 
-// etcd hangs up on a client without TLS, but so does a proxy whose etcd is down. A handshake tells them apart.
-bool SpeaksTls(const std::string& address) {
-  const EtcdEndpoints::Request nothing{.path = "/etcdserverpb.KV/Range"};
-  const Deadline deadline = Clock::now() + kTlsProbeTimeout;
-  Attempts probe(nothing, deadline);
-  probe.Start(0, OpenChannel(address, grpc::SslCredentials({})));
-  const std::optional<Attempts::Result> result = probe.Next(deadline);
-  return result &&
-         (IsUntrustedCertificate(result->status) || result->status.error_code() == grpc::StatusCode::INVALID_ARGUMENT);
-}
-
 }  // namespace
 
 EtcdEndpoints::EtcdEndpoints(const std::vector<std::string>& addresses, const TlsFiles& tls)
-    : addresses_(addresses), tls_(!tls.ca.empty()) {
+    : addresses_(addresses), tls_(tls) {
   const auto credentials =
-      tls_ ? grpc::SslCredentials({.pem_root_certs = tls.ca, .pem_private_key = tls.key, .pem_cert_chain = tls.cert})
-           : grpc::InsecureChannelCredentials();
+      tls.ca.empty()
+          ? grpc::InsecureChannelCredentials()
+          : grpc::SslCredentials({.pem_root_certs = tls.ca, .pem_private_key = tls.key, .pem_cert_chain = tls.cert});
   for (const std::string& address : addresses) {
     channels_.emplace_back([address, credentials] { return OpenChannel(address, credentials); });
   }
@@ -147,16 +137,15 @@ EtcdEndpoints::Outcome EtcdEndpoints::Call(const Request& request, Deadline dead
     // The call is over, and an earlier failure says more.
     if (result->status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED) continue;
 
-    EtcdFailure failure = EtcdFailure::From(result->status, tls_);
-    if (failure.kind == Kind::kHangUp && !tls_) {
-      // A killed etcd hangs up only once, and a failover should not wait for a probe of it.
+    EtcdFailure failure = EtcdFailure::From(result->status);
+    if (failure.kind == Kind::kHangUp) {
+      // A probe holds the call up, so the other endpoints have had their turn before it.
       if (failures[endpoint].kind == Kind::kMisconfigured) {
         failure = failures[endpoint];
       } else if (failures[endpoint].kind == Kind::kHangUp && !probed[endpoint]) {
         probed[endpoint] = true;
-        if (SpeaksTls(addresses_[endpoint])) {
-          failure = {Kind::kMisconfigured, absl::UnauthenticatedError("it wants TLS: give --etcd_ca")};
-        }
+        const absl::Status mismatch = ProbeTlsMismatch(result->status.error_message(), tls_);
+        if (!mismatch.ok()) failure = {Kind::kMisconfigured, mismatch};
       }
     }
     if (!failure.IsRetryable() && failure.kind != Kind::kMisconfigured) {

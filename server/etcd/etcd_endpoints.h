@@ -42,7 +42,7 @@ class EtcdEndpoints {
   EtcdFailure Summarize(const std::vector<EtcdFailure>& failures) const;
 
   const std::vector<std::string> addresses_;
-  const bool tls_;
+  const TlsFiles tls_;
   std::deque<RenewingChannel> channels_;
   size_t preferred_ = 0;
 };

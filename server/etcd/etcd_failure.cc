@@ -21,7 +21,7 @@ bool Mentions(const grpc::Status& status, std::initializer_list<absl::string_vie
   return std::ranges::any_of(phrases, [&](absl::string_view phrase) { return absl::StrContains(text, phrase); });
 }
 
-EtcdFailure OfConnection(const grpc::Status& status, bool tls) {
+EtcdFailure OfConnection(const grpc::Status& status) {
   const auto mismatch = [](absl::string_view cause) {
     return EtcdFailure{Kind::kMisconfigured, absl::UnauthenticatedError(cause)};
   };
@@ -29,17 +29,15 @@ EtcdFailure OfConnection(const grpc::Status& status, bool tls) {
   if (Mentions(status, {"certificate verify failed"})) {
     return mismatch("its certificate has expired, or --etcd_ca does not vouch for it");
   }
-  if (IsUntrustedCertificate(status)) return mismatch("its certificate is not for the host that --etcd names");
-  if (Mentions(status, {"alert bad certificate", "alert certificate", "alert unknown ca", "alert handshake failure"})) {
-    return mismatch("it wants a client certificate that it trusts: check --etcd_cert and --etcd_key");
+  if (Mentions(status, {"is not in peer certificate", "hostname verification check failed"})) {
+    return mismatch("its certificate is not for the host that --etcd names");
   }
   if (Mentions(status, {"http1.x server"})) {
     return mismatch("it does not answer in gRPC: check that --etcd names etcd's client port, and --etcd_ca");
   }
-  if (Mentions(status, {"socket closed", "connection reset by peer", "broken pipe", "handshake failed"})) {
-    return {Kind::kHangUp,
-            absl::UnavailableError(tls ? "it hangs up; if that lasts, check --etcd, --etcd_cert and --etcd_key"
-                                       : "it hangs up; if that lasts, check --etcd and --etcd_ca")};
+  if (Mentions(status, {"socket closed", "connection reset by peer", "broken pipe", "handshake", "read failed",
+                        "write failed", "wrap failed"})) {
+    return {Kind::kHangUp, absl::UnavailableError("it hangs up; if that lasts, check --etcd and the flags for TLS")};
   }
   // The cause is at the end of gRPC's long message. Newer releases append a status that says nothing.
   const std::string message(absl::StripSuffix(status.error_message(), ": OK"));
@@ -49,13 +47,8 @@ EtcdFailure OfConnection(const grpc::Status& status, bool tls) {
 
 }  // namespace
 
-bool IsUntrustedCertificate(const grpc::Status& status) {
-  return Mentions(status,
-                  {"certificate verify failed", "is not in peer certificate", "hostname verification check failed"});
-}
-
-EtcdFailure EtcdFailure::From(const grpc::Status& status, bool tls) {
-  if (Mentions(status, {"last error: "})) return OfConnection(status, tls);
+EtcdFailure EtcdFailure::From(const grpc::Status& status) {
+  if (Mentions(status, {"last error: "})) return OfConnection(status);
   if (Mentions(status, {"user name is empty"})) {
     return {Kind::kNeedsToken,
             absl::UnauthenticatedError("it wants a password: give --etcd_user and --etcd_password_file")};

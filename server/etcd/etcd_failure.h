@@ -10,14 +10,14 @@ namespace emberps::server {
 struct EtcdFailure {
   enum class Kind {
     kTransient,      // Another endpoint may answer, or this one later.
-    kHangUp,         // The same, though an endpoint that wants TLS hangs up too.
+    kHangUp,         // The same, unless ProbeTlsMismatch finds a cause.
     kMisconfigured,  // This endpoint will never answer with these flags. Another may.
     kNeedsToken,     // The token is missing, unknown or expired.
     kAuthDisabled,   // etcd has no use for a password.
     kRefused,        // Every endpoint would say the same.
   };
 
-  static EtcdFailure From(const grpc::Status& status, bool tls);
+  static EtcdFailure From(const grpc::Status& status);
 
   // Whether another attempt could end differently.
   bool IsRetryable() const { return kind == Kind::kTransient || kind == Kind::kHangUp; }
@@ -26,8 +26,5 @@ struct EtcdFailure {
   // As EtcdClient reports it.
   absl::Status status;
 };
-
-// Whether a request over TLS failed because of the other end's certificate, which shows that it has one.
-bool IsUntrustedCertificate(const grpc::Status& status);
 
 }  // namespace emberps::server
