@@ -1,0 +1,1 @@
+emberps_tests(server_etcd_tests emberps_etcd)
