@@ -5,6 +5,7 @@
 #include "tests/rpc/scripted_server.h"
 #include "tests/support/run_program.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_cluster.h"
 
 namespace emberps {
 namespace {
@@ -74,6 +75,18 @@ TEST(DiscoveryTest, AShardWithoutMembersFailsOnlyThoseWhoNeedIt) {
   ASSERT_EQ(client.size(), 1);
   EXPECT_EQ(client.link(0).address(), member.address());
   EXPECT_EQ(Must(LocateCluster({member.address()}, client.connector(), kNoHurry)).value().members_size(), 1);
+}
+
+TEST(DiscoveryTest, AWorkerAndAToolNeedOnlyAStandbysAddress) {
+  const TempDir folder;
+  const TestCluster primary(1, {"--config", folder.Write("config", R"(tables { name: "t" dim: 1 sgd {} })")});
+  ScriptedMember standby;
+  standby.ListPrimary(primary.servers()[0]);
+  for (const std::vector<std::string>& command : {std::vector<std::string>{"get", "t", "1"}, {"drop", "t"}}) {
+    const ProgramResult result = RunProgram("ps_ctl", command, {{"EMBERPS_SERVERS", standby.address()}});
+    EXPECT_EQ(result.exit_code, 0) << result;
+  }
+  EXPECT_TRUE(standby.writes().empty());
 }
 
 TEST(DiscoveryTest, RefusesAListOfTwoClusters) {

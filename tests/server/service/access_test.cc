@@ -1,7 +1,9 @@
 // Tokens, TLS, and where a server may listen.
 #include <sys/socket.h>
 
+#include "config/access_options.h"
 #include "emberps_v1/checkpoint.pb.h"
+#include "rpc/calls.h"
 #include "tests/server/service/clients.h"
 
 namespace emberps {
@@ -141,6 +143,24 @@ TEST_F(Access, AFollowerNeedsTheReadToken) {
                           {{"EMBERPS_TLS_CA", ca_.cert}});
   EXPECT_TRUE(Eventually([&] { return testing::Value(stranger.err(), HasSubstr("a token is needed")); }));
   EXPECT_EQ(stranger.out(), "");
+}
+
+TEST_F(Access, AServerReachesItsPeersWithItsOwnCredentialsUnlessTheEnvironmentHasOthers) {
+  const auto reach = [](const TestCluster& peer, const AccessOptions& access, const Variables& variables = {}) {
+    RpcClient client(peer.servers(), Must(Connector::ForPeers(Environment(variables), access)));
+    return TryOne(client, 0, kStatus, {}, std::chrono::minutes(1)).status();
+  };
+  const TestCluster mutual(1, WithTls({"--tls_ca", ca_.cert, "--token_file", full_}));
+  const AccessOptions access{.tls = {FileContent(ca_.cert), FileContent(server_.cert), FileContent(server_.key)},
+                             .token = "s3cret-full"};
+  EXPECT_OK(reach(mutual, access));
+  EXPECT_ERROR(reach(mutual, access, {{"EMBERPS_TOKEN_FILE", read_}}), kUnauthenticated, "the token is wrong");
+
+  const Identity alone = Issue("alone");
+  const TestCluster self_signed(1, {"--tls_cert", alone.cert, "--tls_key", alone.key});
+  const AccessOptions own{.tls = {"", FileContent(alone.cert), FileContent(alone.key)}};
+  EXPECT_OK(reach(self_signed, own));
+  EXPECT_ERROR(reach(self_signed, own, {{"EMBERPS_TLS_CA", ca_.cert}}), kUnauthenticated, "does not vouch");
 }
 
 // A worker that took any of these for an outage would end with DEADLINE_EXCEEDED, minutes later.
