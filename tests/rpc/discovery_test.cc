@@ -82,7 +82,8 @@ TEST(DiscoveryTest, AWorkerAndAToolNeedOnlyAStandbysAddress) {
   const TestCluster primary(1, {"--config", folder.Write("config", R"(tables { name: "t" dim: 1 sgd {} })")});
   ScriptedMember standby;
   standby.ListPrimary(primary.servers()[0]);
-  for (const std::vector<std::string>& command : {std::vector<std::string>{"get", "t", "1"}, {"drop", "t"}}) {
+  for (const std::vector<std::string>& command :
+       {std::vector<std::string>{"get", "t", "1"}, {"shrink", "t", "--max_idle=1h"}, {"drop", "t"}}) {
     const ProgramResult result = RunProgram("ps_ctl", command, {{"EMBERPS_SERVERS", standby.address()}});
     EXPECT_EQ(result.exit_code, 0) << result;
   }
