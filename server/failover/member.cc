@@ -25,13 +25,13 @@ constexpr absl::string_view kAskOperator =
 Member::Member(Options options, v1::MemberState stored, bool distrusted, const LogState& log, Clock::time_point now)
     : options_(std::move(options)),
       state_(std::move(stored)),
+      starts_(state_.starts() + 1),
       log_(log),
       last_tick_(now),
       // Rule 4: an earlier run may have granted a lease just before it ended.
       granted_until_(options_.omitted == Rule::kLeaseAtStart ? now : now + kLease) {
   // Rule 7: no record lists a new id as in sync, so the distrust lasts until the member has been added again.
   if (state_.id() == 0 || (distrusted && options_.omitted != Rule::kDistrust)) state_.set_id(options_.random_id());
-  state_.set_starts(state_.starts() + 1);
 }
 
 bool Member::registered() const {
@@ -116,12 +116,13 @@ void Member::Adopt(const v1::ShardRecord& record, Clock::time_point now) {
   record_ = record;
   fenced_ = false;
   const v1::ShardRecord::Member* own = FindMember(record_, state_.id());
-  if (own != nullptr && own->run() != options_.run && own->starts() >= state_.starts()) {
+  if (own != nullptr && own->run() != options_.run && own->starts() >= starts_) {
     // A copy of this directory has run since the two parted, so this one is not the member that the record means.
     state_.set_id(options_.random_id());
     primary_.reset();
     Follow(now);
   }
+  state_.set_starts(starts_);
   if (primary_ && record_.term() == primary_->term() && record_.primary_run() == options_.run) {
     primary_->OnRecord(record_);
   }
@@ -189,7 +190,7 @@ bool Member::Register(v1::ShardRecord& next) const {
   if (members.size() >= kMostMembers && oldest != members.end()) members.erase(oldest);
   v1::ShardRecord::Member& own = *members.Add();
   own.set_id(state_.id());
-  own.set_starts(state_.starts());
+  own.set_starts(starts_);
   own.set_term(state_.term());
   own.set_run(options_.run);
   own.set_address(options_.address);

@@ -159,6 +159,8 @@ class Member {
 
   const Options options_;
   v1::MemberState state_;
+  // The state takes it only once the record has been seen, or an older copy could catch up by starting often.
+  const uint64_t starts_;
   LogState log_;
   Surroundings surroundings_;
   Clock::time_point last_tick_;
