@@ -119,10 +119,12 @@ void Member::Adopt(const v1::ShardRecord& record, Clock::time_point now) {
   if (own != nullptr && own->run() != options_.run && own->starts() >= starts_) {
     // A copy of this directory has run since the two parted, so this one is not the member that the record means.
     state_.set_id(options_.random_id());
+    announced_ = false;
     primary_.reset();
     Follow(now);
   }
   state_.set_starts(starts_);
+  announced_ |= registered();
   if (primary_ && record_.term() == primary_->term() && record_.primary_run() == options_.run) {
     primary_->OnRecord(record_);
   }
@@ -309,7 +311,7 @@ void Member::OnUnfit(uint64_t serial, absl::string_view cause) {
 }
 
 std::optional<v1::ReplicateRequest> Member::MakeReport() const {
-  if (assignment_.kind != Assignment::Kind::kFollow || last_tick_ < promote_until_) return std::nullopt;
+  if (assignment_.kind != Assignment::Kind::kFollow || !announced_ || last_tick_ < promote_until_) return std::nullopt;
   if (fenced_ && options_.omitted != Rule::kFenceBeforePromoting) return std::nullopt;
   v1::ReplicateRequest report = standby_->MakeReport();
   if (retiring_) report.set_state(v1::ReplicateRequest::UNFIT);

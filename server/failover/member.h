@@ -161,6 +161,8 @@ class Member {
   v1::MemberState state_;
   // The state takes it only once the record has been seen, or an older copy could catch up by starting often.
   const uint64_t starts_;
+  // A record has listed this run. Until then it acknowledges nothing, since nothing would show up an older copy.
+  bool announced_ = false;
   LogState log_;
   Surroundings surroundings_;
   Clock::time_point last_tick_;
