@@ -36,7 +36,7 @@ Member::Member(Options options, v1::MemberState stored, bool distrusted, const L
 
 bool Member::registered() const {
   const v1::ShardRecord::Member* own = FindMember(record_, state_.id());
-  return own != nullptr && own->run() == options_.run;
+  return own != nullptr && own->run() == options_.run && !own->address().empty();
 }
 
 bool Member::HoldsData() const {
@@ -80,6 +80,9 @@ std::optional<Member::EtcdRequest> Member::NextEtcdRequest(const LogState& log, 
   if (!swapping_ && Campaign(next, now)) fenced_ = swapping_ = true;
   swapping_ |= in_doubt_;
   if (swapping_) {
+    EraseIf(*next.mutable_members(), [&](const v1::ShardRecord::Member& member) {
+      return member.address().empty() && !IsInSync(next, member.id());
+    });
     next.set_format_version(kRecordFormat);
     next.set_version(record_.version() + 1);
     next.set_writer(options_.run);
@@ -185,9 +188,10 @@ bool Member::Register(v1::ShardRecord& next) const {
     return false;
   }
   auto& members = *next.mutable_members();
-  EraseIf(members, [&](const v1::ShardRecord::Member& member) {
-    return member.id() == state_.id() || member.address() == options_.address;
-  });
+  EraseIf(members, [&](const v1::ShardRecord::Member& member) { return member.id() == state_.id(); });
+  for (v1::ShardRecord::Member& member : members) {
+    if (member.address() == options_.address) member.clear_address();
+  }
   const auto oldest = std::ranges::find_if(members, [&](const auto& member) { return !IsInSync(next, member.id()); });
   if (members.size() >= kMostMembers && oldest != members.end()) members.erase(oldest);
   v1::ShardRecord::Member& own = *members.Add();
@@ -425,7 +429,7 @@ std::string Member::ExplainIdleness() const {
     return absl::StrCat("the shard has no primary: it has had data, but no member is known to have all of it; to go on",
                         kAskOperator);
   }
-  const bool any_left = std::ranges::any_of(record_.in_sync(), [&](uint64_t id) { return FindMember(record_, id); });
+  const bool any_left = std::ranges::any_of(record_.in_sync(), [&](uint64_t id) { return HasAddress(record_, id); });
   if (!any_left) return absl::StrCat("the shard has lost its last member that was in sync; to go on", kAskOperator);
   if (IsInSync(record_, state_.id())) return "the shard is changing its primary";
   return absl::StrCat("no member that is in sync answers; if none can come back", kAskOperator);

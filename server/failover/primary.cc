@@ -35,7 +35,7 @@ void Primary::OnRecord(const v1::ShardRecord& record) {
     peer.proposed = false;
     peer.recorded = IsInSync(record, id);
     // Another data directory has taken its address.
-    if (FindMember(record, id) == nullptr) Dismiss(peer);
+    if (!HasAddress(record, id)) Dismiss(peer);
   }
   std::erase_if(peers_, [&](const auto& entry) { return !entry.second.recorded && !FindMember(record, entry.first); });
 }

@@ -13,6 +13,13 @@ inline const v1::ShardRecord::Member* FindMember(const v1::ShardRecord& record, 
   return found == record.members().end() ? nullptr : &*found;
 }
 
+// False also if another data directory has taken its address. Such a member stays listed while it is in sync, without
+// an address, so that its count of starts still shows up an older copy.
+inline bool HasAddress(const v1::ShardRecord& record, uint64_t id) {
+  const v1::ShardRecord::Member* member = FindMember(record, id);
+  return member != nullptr && !member->address().empty();
+}
+
 inline bool IsInSync(const v1::ShardRecord& record, uint64_t id) {
   return std::ranges::count(record.in_sync(), id) > 0;
 }

@@ -14,7 +14,7 @@ Standby::Standby(const v1::ShardRecord& record, uint64_t id, Clock::time_point n
 
 void Standby::OnRecord(const v1::ShardRecord& record) {
   const v1::ShardRecord::Member* primary = FindMember(record, record.primary());
-  if (primary == nullptr || primary->run() != primary_run_) refused_ = true;
+  if (primary == nullptr || primary->run() != primary_run_ || primary->address().empty()) refused_ = true;
 }
 
 v1::ReplicateRequest Standby::MakeReport() const {
