@@ -223,11 +223,9 @@ bool Member::Campaign(v1::ShardRecord& next, Clock::time_point now) const {
     return true;
   }
   if (record_.identity() == 0) {
-    // Nothing says how far a former member or a follower was behind.
-    const bool may_found = HoldsData() ? state_.term() == 0 && !state_.followed()
-                                       : !HasOtherData(record_) && !surroundings_.has_older_data;
-    if (may_found) TakeTermAlone(next);
-    return may_found;
+    if (!MayFound()) return false;
+    TakeTermAlone(next);
+    return true;
   }
   if (!MayTakeOver(now)) return false;
   TakeTerm(next);
@@ -239,6 +237,15 @@ bool Member::Campaign(v1::ShardRecord& next, Clock::time_point now) const {
     next.clear_identity();
   }
   return true;
+}
+
+bool Member::MayFound() const {
+  // A member that has seen a later term shows that etcd has lost a history, which an operator must choose.
+  const auto is_ahead = [&](const v1::ShardRecord::Member& member) { return member.term() > record_.term(); };
+  if (std::ranges::any_of(record_.members(), is_ahead)) return false;
+  // Nothing says how far a former member or a follower was behind, even if it has yet to see a client's change.
+  if (HoldsData()) return state_.term() == 0 && !state_.followed();
+  return log_.identity == 0 && !HasOtherData(record_) && !surroundings_.has_older_data;
 }
 
 bool Member::MayTakeOver(Clock::time_point now) const {

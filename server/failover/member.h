@@ -153,6 +153,7 @@ class Member {
   bool Register(v1::ShardRecord& next) const;
   bool Revise(v1::ShardRecord& next);
   bool Campaign(v1::ShardRecord& next, Clock::time_point now) const;
+  bool MayFound() const;
   bool MayTakeOver(Clock::time_point now) const;
   void TakeTerm(v1::ShardRecord& next) const;
   void TakeTermAlone(v1::ShardRecord& next) const;
