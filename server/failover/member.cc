@@ -7,13 +7,7 @@
 namespace emberps::server {
 namespace {
 
-constexpr uint32_t kRecordFormat = 1;
 constexpr int kMostMembers = 32;
-// How often the record is read, while nothing is happening and while something is.
-constexpr Milliseconds kSlowPoll(1000);
-constexpr Milliseconds kQuickPoll(50);
-// What cannot be undone without etcd begins only this soon after an answer of etcd.
-constexpr Milliseconds kFreshness(300);
 constexpr Milliseconds kHandoverWait(1500);
 constexpr Milliseconds kPromotionWait(10'000);
 
@@ -28,6 +22,7 @@ Member::Member(Options options, v1::MemberState stored, bool distrusted, const L
       starts_(state_.starts() + 1),
       log_(log),
       last_tick_(now),
+      etcd_(options_.run),
       // Rule 4: an earlier run may have granted a lease just before it ended.
       granted_until_(options_.omitted == Rule::kLeaseAtStart ? now : now + kLease) {
   // Rule 7: no record lists a new id as in sync, so the distrust lasts until the member has been added again.
@@ -35,7 +30,7 @@ Member::Member(Options options, v1::MemberState stored, bool distrusted, const L
 }
 
 bool Member::registered() const {
-  const v1::ShardRecord::Member* own = FindMember(record_, state_.id());
+  const v1::ShardRecord::Member* own = FindMember(record(), state_.id());
   return own != nullptr && own->run() == options_.run && !own->address().empty();
 }
 
@@ -46,16 +41,14 @@ bool Member::HoldsData() const {
 
 bool Member::IsTrusted() const {
   const bool in_sync =
-      IsInSync(record_, state_.id()) || (options_.omitted == Rule::kPromoteOnlyInSync && log_.last > 0);
-  return in_sync && !IsOutdated(record_) && !IsAheadOfRecord();
+      IsInSync(record(), state_.id()) || (options_.omitted == Rule::kPromoteOnlyInSync && log_.last > 0);
+  return in_sync && !IsOutdated(record()) && !IsAheadOfRecord();
 }
 
 bool Member::MustYield() const {
   const bool unused = log_.pristine || (log_.identity == 0 && !state_.inherited());
-  return unused && !record_.used() && (HasOtherData(record_) || surroundings_.has_older_data);
+  return unused && !record().used() && (HasOtherData(record()) || surroundings_.has_older_data);
 }
-
-bool Member::HasFreshRecord(Clock::time_point now) const { return etcd_answered_ >= now - kFreshness; }
 
 void Member::Tick(const LogState& log, Clock::time_point now) {
   log_ = log;
@@ -73,52 +66,35 @@ void Member::OnSurroundings(Surroundings surroundings, Clock::time_point now) {
 
 std::optional<Member::EtcdRequest> Member::NextEtcdRequest(const LogState& log, Clock::time_point now) {
   log_ = log;
-  const bool pausing = etcd_asked_ > now - kQuickPoll;
-  if (pausing && !etcd_error_.empty()) return std::nullopt;
-  v1::ShardRecord next = record_;
-  swapping_ = Register(next) || Revise(next);
-  if (!swapping_ && Campaign(next, now)) fenced_ = swapping_ = true;
-  swapping_ |= in_doubt_;
-  if (swapping_) {
-    EraseIf(*next.mutable_members(), [&](const v1::ShardRecord::Member& member) {
-      return member.address().empty() && !IsInSync(next, member.id());
-    });
-    next.set_format_version(kRecordFormat);
-    next.set_version(record_.version() + 1);
-    next.set_writer(options_.run);
-    etcd_asked_ = now;
-    return EtcdRequest{std::move(next)};
+  if (etcd_.IsBackingOff(now)) return std::nullopt;
+  v1::ShardRecord next = record();
+  bool changes = Register(next) || Revise(next);
+  if (!changes && Campaign(next, now)) fenced_ = changes = true;
+  if (!changes && !etcd_.in_doubt()) {
+    return etcd_.BeginRead(PollingPace(now), now) ? std::optional(EtcdRequest{}) : std::nullopt;
   }
-  const bool at_once = outpaced_ || (now < hand_over_until_ && !HasFreshRecord(now));
-  const bool urgent = at_once || retiring_ || now < promote_until_ || (primary_ && !leads()) ||
-                      (standby_ && standby_->expects_change());
-  if (etcd_asked_ > now - (at_once ? kQuickPoll / 5 : urgent ? kQuickPoll : kSlowPoll)) return std::nullopt;
-  etcd_asked_ = now;
-  outpaced_ = false;
-  return EtcdRequest{};
+  EraseIf(*next.mutable_members(), [&](const v1::ShardRecord::Member& member) {
+    return member.address().empty() && !IsInSync(next, member.id());
+  });
+  etcd_.BeginSwap(next, now);
+  return EtcdRequest{std::move(next)};
+}
+
+RecordTracker::Pace Member::PollingPace(Clock::time_point now) const {
+  if (now < hand_over_until_ && !etcd_.IsFresh(now)) return RecordTracker::Pace::kAtOnce;
+  const bool urgent =
+      retiring_ || now < promote_until_ || (primary_ && !leads()) || (standby_ && standby_->expects_change());
+  return urgent ? RecordTracker::Pace::kQuick : RecordTracker::Pace::kSlow;
 }
 
 void Member::OnEtcdReply(const absl::StatusOr<v1::ShardRecord>& reply, Clock::time_point now) {
-  etcd_error_ = std::string(reply.status().message());
-  if (!reply.ok()) {
-    in_doubt_ |= swapping_;
-    return;
-  }
-  etcd_answered_ = now;
-  if (reply->version() != record_.version() || reply->writer() != record_.writer()) {
-    const bool later = std::pair(reply->term(), reply->version()) > std::pair(record_.term(), record_.version());
-    // A read that has gone back is stale, or etcd has lost data.
-    in_doubt_ = !swapping_ && !later;
-    if (!in_doubt_) Adopt(*reply, now);
-  }
-  UpdateRole(now);
+  if (etcd_.OnReply(reply, now)) OnRecordChanged(now);
+  if (reply.ok()) UpdateRole(now);
 }
 
-void Member::Adopt(const v1::ShardRecord& record, Clock::time_point now) {
-  // No value comes twice, so every swap that expects the former one has failed or will.
-  record_ = record;
+void Member::OnRecordChanged(Clock::time_point now) {
   fenced_ = false;
-  const v1::ShardRecord::Member* own = FindMember(record_, state_.id());
+  const v1::ShardRecord::Member* own = FindMember(record(), state_.id());
   if (own != nullptr && own->run() != options_.run && own->starts() >= starts_) {
     // A copy of this directory has run since the two parted, so this one is not the member that the record means.
     state_.set_id(options_.random_id());
@@ -128,49 +104,50 @@ void Member::Adopt(const v1::ShardRecord& record, Clock::time_point now) {
   }
   state_.set_starts(starts_);
   announced_ |= registered();
-  if (primary_ && record_.term() == primary_->term() && record_.primary_run() == options_.run) {
-    primary_->OnRecord(record_);
+  if (primary_ && record().term() == primary_->term() && record().primary_run() == options_.run) {
+    primary_->OnRecord(record());
   }
-  if (standby_ && record_.term() == standby_->term()) standby_->OnRecord(record_);
+  if (standby_ && record().term() == standby_->term()) standby_->OnRecord(record());
 }
 
 void Member::UpdateRole(Clock::time_point now) {
   const bool resumes = options_.omitted == Rule::kNewTermAtStart && registered();
-  const bool named = record_.primary() == state_.id() && (record_.primary_run() == options_.run || resumes);
+  const bool named = record().primary() == state_.id() && (record().primary_run() == options_.run || resumes);
   if (primary_) {
     // While etcd has lost its record, the primary goes on as if etcd were down.
-    const bool holds_term = record_.term() == primary_->term() ? named && !IsOutdated(record_) : IsAheadOfRecord();
+    const bool holds_term = record().term() == primary_->term() ? named && !IsOutdated(record()) : IsAheadOfRecord();
     if (!holds_term || !surroundings_.current || MustYield() || primary_->HandoverHasFailed() || now < promote_until_) {
       primary_.reset();
-    } else if (now < hand_over_until_ && HasFreshRecord(now) && primary_->CanHandOver()) {
+    } else if (now < hand_over_until_ && etcd_.IsFresh(now) && primary_->CanHandOver()) {
       hand_over_until_ = Clock::time_point::min();
       primary_->Drain(/*stays=*/!retiring_);
       Assign(Assignment::Kind::kIdle);
     }
     if (primary_) return;
   }
-  if (named && record_.term() > led_term_ && surroundings_.current && !retiring_) return Lead();
-  if (record_.version() == 0 && !standby_ && assignment_.kind == Assignment::Kind::kIdle) return;
-  const bool same = standby_ && standby_->term() == record_.term() && standby_->primary_run() == record_.primary_run();
+  if (named && record().term() > led_term_ && surroundings_.current && !retiring_) return Lead();
+  if (record().version() == 0 && !standby_ && assignment_.kind == Assignment::Kind::kIdle) return;
+  const bool same =
+      standby_ && standby_->term() == record().term() && standby_->primary_run() == record().primary_run();
   if (!standby_ || (!same && !IsAheadOfRecord())) Follow(now);
 }
 
 void Member::Lead() {
   standby_.reset();
-  primary_.emplace(record_, options_.omitted);
-  led_term_ = record_.term();
+  primary_.emplace(record(), options_.omitted);
+  led_term_ = record().term();
   ++promotions_;
   promote_until_ = hand_over_until_ = Clock::time_point::min();
   Assign(Assignment::Kind::kLead);
-  assignment_.identity = record_.identity();
-  assignment_.rewinds = record_.rewinds();
+  assignment_.identity = record().identity();
+  assignment_.rewinds = record().rewinds();
   assignment_.first = log_.identity == 0 || state_.term() == 0;
-  assignment_.pristine = assignment_.first && !record_.used();
-  state_.set_term(record_.term());
+  assignment_.pristine = assignment_.first && !record().used();
+  state_.set_term(record().term());
 }
 
 void Member::Follow(Clock::time_point now) {
-  standby_.emplace(record_, state_.id(), now);
+  standby_.emplace(record(), state_.id(), now);
   Assign(standby_->address().empty() ? Assignment::Kind::kIdle : Assignment::Kind::kFollow);
 }
 
@@ -182,9 +159,9 @@ void Member::Assign(Assignment::Kind kind) {
 
 bool Member::Register(v1::ShardRecord& next) const {
   const uint64_t identity = HoldsData() ? log_.identity : 0;
-  const v1::ShardRecord::Member* listed = FindMember(record_, state_.id());
+  const v1::ShardRecord::Member* listed = FindMember(record(), state_.id());
   if (registered() && listed->holds_data() == HoldsData() && listed->identity() == identity &&
-      (listed->term() == state_.term() || std::max(listed->term(), state_.term()) <= record_.term())) {
+      (listed->term() == state_.term() || std::max(listed->term(), state_.term()) <= record().term())) {
     return false;
   }
   auto& members = *next.mutable_members();
@@ -206,9 +183,9 @@ bool Member::Register(v1::ShardRecord& next) const {
 }
 
 bool Member::Revise(v1::ShardRecord& next) {
-  if (!primary_ || primary_->term() != record_.term()) return false;
-  next.set_used(record_.used() || (primary_->established() && !log_.pristine));
-  return primary_->Revise(next) || next.used() != record_.used();
+  if (!primary_ || primary_->term() != record().term()) return false;
+  next.set_used(record().used() || (primary_->established() && !log_.pristine));
+  return primary_->Revise(next) || next.used() != record().used();
 }
 
 bool Member::Campaign(v1::ShardRecord& next, Clock::time_point now) const {
@@ -216,13 +193,13 @@ bool Member::Campaign(v1::ShardRecord& next, Clock::time_point now) const {
   if (now < promote_until_) {
     if (now < granted_until_) return false;
     TakeTermAlone(next);
-    next.set_rewinds(std::max(record_.rewinds(), log_.rewinds) + 1);
+    next.set_rewinds(std::max(record().rewinds(), log_.rewinds) + 1);
     next.set_used(true);
     // Those that live register again.
     EraseIf(*next.mutable_members(), [&](const v1::ShardRecord::Member& member) { return member.id() != state_.id(); });
     return true;
   }
-  if (record_.identity() == 0) {
+  if (record().identity() == 0) {
     if (!MayFound()) return false;
     TakeTermAlone(next);
     return true;
@@ -241,11 +218,11 @@ bool Member::Campaign(v1::ShardRecord& next, Clock::time_point now) const {
 
 bool Member::MayFound() const {
   // A member that has seen a later term shows that etcd has lost a history, which an operator must choose.
-  const auto is_ahead = [&](const v1::ShardRecord::Member& member) { return member.term() > record_.term(); };
-  if (std::ranges::any_of(record_.members(), is_ahead)) return false;
+  const auto is_ahead = [&](const v1::ShardRecord::Member& member) { return member.term() > record().term(); };
+  if (std::ranges::any_of(record().members(), is_ahead)) return false;
   // Nothing says how far a former member or a follower was behind, even if it has yet to see a client's change.
   if (HoldsData()) return state_.term() == 0 && !state_.followed();
-  return log_.identity == 0 && !HasOtherData(record_) && !surroundings_.has_older_data;
+  return log_.identity == 0 && !HasOtherData(record()) && !surroundings_.has_older_data;
 }
 
 bool Member::MayTakeOver(Clock::time_point now) const {
@@ -253,18 +230,18 @@ bool Member::MayTakeOver(Clock::time_point now) const {
   if (standby_->is_successor()) return true;
   if (now < granted_until_ && options_.omitted != Rule::kWaitOutLease) return false;
   // While etcd is down it goes on acknowledging, so that a false suspicion does not stop a healthy shard.
-  if (!HasFreshRecord(now)) return false;
-  const bool resigned_to_yield = led_term_ == record_.term() && MustYield();
-  return resigned_to_yield || standby_->SuspectsPrimary(/*eager=*/log_.open || record_.in_sync_size() == 1, now);
+  if (!etcd_.IsFresh(now)) return false;
+  const bool resigned_to_yield = led_term_ == record().term() && MustYield();
+  return resigned_to_yield || standby_->SuspectsPrimary(/*eager=*/log_.open || record().in_sync_size() == 1, now);
 }
 
 void Member::TakeTerm(v1::ShardRecord& next) const {
-  uint64_t term = std::max(record_.term(), state_.term());
-  for (const v1::ShardRecord::Member& member : record_.members()) term = std::max(term, member.term());
+  uint64_t term = std::max(record().term(), state_.term());
+  for (const v1::ShardRecord::Member& member : record().members()) term = std::max(term, member.term());
   next.set_term(term + 1);
   next.set_primary(state_.id());
   next.set_primary_run(options_.run);
-  const uint64_t leaving = standby_ && standby_->primary_stays() ? 0 : record_.primary();
+  const uint64_t leaving = standby_ && standby_->primary_stays() ? 0 : record().primary();
   EraseIf(*next.mutable_in_sync(), [&](uint64_t id) { return id == leaving || id == state_.id(); });
   next.add_in_sync(state_.id());
 }
@@ -334,7 +311,7 @@ bool Member::OnReply(const v1::ReplicateReply& reply, Clock::time_point now) {
   const bool streamed = standby_->state() == v1::ReplicateRequest::STREAMING;
   if (!standby_->OnReply(reply)) return false;
   granted_until_ = now + kLease;
-  outpaced_ |= reply.term() == record_.term() && reply.record_version() > record_.version();
+  if (reply.term() == record().term() && reply.record_version() > record().version()) etcd_.OnOutpaced();
   const bool streams = standby_->state() == v1::ReplicateRequest::STREAMING;
   // The primary has restored a checkpoint.
   if (streamed && !streams) Assign(Assignment::Kind::kFollow);
@@ -347,7 +324,7 @@ void Member::OnRefused(const v1::ReplicateRequest& report) {
 
 absl::Status Member::OnReport(const v1::ReplicateRequest& report, uint64_t appended, Clock::time_point now,
                               v1::ReplicateReply& reply) {
-  outpaced_ |= report.term() > record_.term() || FindMember(record_, report.member()) == nullptr;
+  if (report.term() > record().term() || FindMember(record(), report.member()) == nullptr) etcd_.OnOutpaced();
   const bool resumed = options_.omitted == Rule::kNewTermAtStart;
   if (!primary_ || report.term() != primary_->term() || (report.primary_run() != options_.run && !resumed)) {
     return Refuse(v1::Refusal::NOT_PRIMARY, absl::StrCat("it is not the primary of term ", report.term()));
@@ -373,7 +350,7 @@ absl::Status Member::CheckLease(Clock::time_point now) const {
   if (primary_->phase() == Primary::Phase::kStarting) return absl::UnavailableError("it is becoming the primary");
   if (now < primary_->lease_end() && primary_->established()) return absl::OkStatus();
   return absl::UnavailableError(absl::StrCat(
-      "it waits for a standby", etcd_error_.empty() ? "" : ", and cannot remove it without etcd: ", etcd_error_));
+      "it waits for a standby", etcd_.error().empty() ? "" : ", and cannot remove it without etcd: ", etcd_.error()));
 }
 
 absl::Status Member::CheckCopies() const {
@@ -384,20 +361,20 @@ absl::Status Member::CheckCopies() const {
 }
 
 absl::Status Member::HandOver(uint64_t term, Clock::time_point now) {
-  if (term < record_.term() || (primary_ && !leads())) return absl::OkStatus();
+  if (term < record().term() || (primary_ && !leads())) return absl::OkStatus();
   if (!primary_) return CheckLease(now);
-  if (!etcd_error_.empty()) return absl::FailedPreconditionError("a handover needs etcd: " + etcd_error_);
-  if (primary_->term() != record_.term()) return absl::FailedPreconditionError(ExplainIdleness());
+  if (!etcd_.error().empty()) return absl::FailedPreconditionError("a handover needs etcd: " + etcd_.error());
+  if (primary_->term() != record().term()) return absl::FailedPreconditionError(ExplainIdleness());
   if (!primary_->CanHandOver()) return absl::FailedPreconditionError("the shard has no standby that is in sync");
   hand_over_until_ = now + kHandoverWait;
   // An answer from before the request does not show that etcd is there now.
-  etcd_answered_ = Clock::time_point::min();
+  etcd_.Expire();
   return absl::OkStatus();
 }
 
 absl::Status Member::Promote(uint64_t term, Clock::time_point now) {
   if (led_term_ > term) return absl::OkStatus();
-  if (!etcd_error_.empty()) return absl::FailedPreconditionError("a promotion needs etcd: " + etcd_error_);
+  if (!etcd_.error().empty()) return absl::FailedPreconditionError("a promotion needs etcd: " + etcd_.error());
   if (!surroundings_.current) return absl::FailedPreconditionError("it is a spare");
   if (retiring_) return absl::FailedPreconditionError("it is stopping, or has failed");
   if (IsTrusted()) {
@@ -405,7 +382,7 @@ absl::Status Member::Promote(uint64_t term, Clock::time_point now) {
         primary_ ? "it is the primary already"
                  : "it is in sync, so it takes over by itself if the primary is lost; ps_ctl handover loses nothing");
   }
-  if (standby_ && standby_->hears_primary() && standby_->term() == record_.term() &&
+  if (standby_ && standby_->hears_primary() && standby_->term() == record().term() &&
       standby_->state() != v1::ReplicateRequest::UNFIT) {
     return absl::FailedPreconditionError(
         "the shard has a primary, which it is catching up with; wait, and run ps_ctl handover");
@@ -421,7 +398,7 @@ void Member::Retire(Clock::time_point now) {
 
 bool Member::retired() const {
   if (primary_) return leads() && last_tick_ >= hand_over_until_;
-  return !IsInSync(record_, state_.id()) || !standby_ || !standby_->hears_primary() || !etcd_error_.empty();
+  return !IsInSync(record(), state_.id()) || !standby_ || !standby_->hears_primary() || !etcd_.error().empty();
 }
 
 uint64_t Member::active_term() const {
@@ -430,15 +407,16 @@ uint64_t Member::active_term() const {
 
 std::string Member::ExplainIdleness() const {
   if (!surroundings_.current) return "the cluster has another number of shards";
-  if (IsAheadOfRecord() || IsOutdated(record_))
+  if (IsAheadOfRecord() || IsOutdated(record())) {
     return absl::StrCat("etcd has lost the shard's record; to go on", kAskOperator);
-  if (record_.identity() == 0) {
+  }
+  if (record().identity() == 0) {
     return absl::StrCat("the shard has no primary: it has had data, but no member is known to have all of it; to go on",
                         kAskOperator);
   }
-  const bool any_left = std::ranges::any_of(record_.in_sync(), [&](uint64_t id) { return HasAddress(record_, id); });
+  const bool any_left = std::ranges::any_of(record().in_sync(), [&](uint64_t id) { return HasAddress(record(), id); });
   if (!any_left) return absl::StrCat("the shard has lost its last member that was in sync; to go on", kAskOperator);
-  if (IsInSync(record_, state_.id())) return "the shard is changing its primary";
+  if (IsInSync(record(), state_.id())) return "the shard is changing its primary";
   return absl::StrCat("no member that is in sync answers; if none can come back", kAskOperator);
 }
 
@@ -446,12 +424,12 @@ void Member::Describe(v1::MemberStatus& status, Clock::time_point now) const {
   status.set_role(!surroundings_.current ? v1::MemberStatus::SPARE
                   : leads()              ? v1::MemberStatus::PRIMARY
                                          : v1::MemberStatus::STANDBY);
-  status.set_term(std::max(record_.term(), IsAheadOfRecord() ? state_.term() : 0));
+  status.set_term(std::max(record().term(), IsAheadOfRecord() ? state_.term() : 0));
   status.set_in_sync(IsTrusted());
-  status.set_copies(primary_ ? primary_->copies() : record_.in_sync_size());
+  status.set_copies(primary_ ? primary_->copies() : record().in_sync_size());
   status.set_min_copies(options_.min_copies);
   status.set_promotions(promotions_);
-  status.set_etcd_error(etcd_error_);
+  status.set_etcd_error(etcd_.error());
   status.set_error(error_);
   const bool hears = standby_ && standby_->hears_primary();
   if (standby_) status.set_lag_records(standby_->lag_records());

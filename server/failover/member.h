@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "server/failover/primary.h"
 #include "server/failover/reconciliation.h"
+#include "server/failover/record_tracker.h"
 #include "server/failover/standby.h"
 
 namespace emberps::server {
@@ -34,7 +35,7 @@ class Member {
   Member(Options options, v1::MemberState stored, bool distrusted, const LogState& log, Clock::time_point now);
 
   const v1::MemberState& state() const { return state_; }
-  const v1::ShardRecord& record() const { return record_; }
+  const v1::ShardRecord& record() const { return etcd_.record(); }
   // Whether the record lists this run.
   bool registered() const;
 
@@ -135,14 +136,14 @@ class Member {
  private:
   bool HoldsData() const;
   // Whether etcd has lost terms that this member has been in.
-  bool IsAheadOfRecord() const { return HoldsData() && state_.term() > record_.term(); }
+  bool IsAheadOfRecord() const { return HoldsData() && state_.term() > record().term(); }
   bool IsTrusted() const;
   // Whether a shard that no client has changed would hide data that exists elsewhere.
   bool MustYield() const;
-  bool HasFreshRecord(Clock::time_point now) const;
+  RecordTracker::Pace PollingPace(Clock::time_point now) const;
   std::string ExplainIdleness() const;
 
-  void Adopt(const v1::ShardRecord& record, Clock::time_point now);
+  void OnRecordChanged(Clock::time_point now);
   void UpdateRole(Clock::time_point now);
   void Lead();
   void Follow(Clock::time_point now);
@@ -167,16 +168,7 @@ class Member {
   LogState log_;
   Surroundings surroundings_;
   Clock::time_point last_tick_;
-
-  v1::ShardRecord record_;
-  bool swapping_ = false;
-  // A swap's outcome is unknown, or a read has gone back. Only another swap tells what holds.
-  bool in_doubt_ = false;
-  // Another member knows a later record.
-  bool outpaced_ = false;
-  Clock::time_point etcd_answered_ = Clock::time_point::min();
-  Clock::time_point etcd_asked_ = Clock::time_point::min();
-  std::string etcd_error_;
+  RecordTracker etcd_;
 
   // At most one of these two.
   std::optional<Primary> primary_;
