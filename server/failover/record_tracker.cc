@@ -40,7 +40,8 @@ bool RecordTracker::OnReply(const absl::StatusOr<v1::ShardRecord>& reply, Clock:
     return false;
   }
   answered_ = now;
-  if (reply->version() == record_.version() && reply->writer() == record_.writer()) return false;
+  // After etcd has lost its data, a run may write a version for the second time.
+  if (reply->SerializeAsString() == record_.SerializeAsString()) return false;
   const bool later = std::pair(reply->term(), reply->version()) > std::pair(record_.term(), record_.version());
   // A read that has gone back is stale, or etcd has lost data.
   in_doubt_ = !swapping_ && !later;
