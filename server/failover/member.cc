@@ -45,6 +45,11 @@ bool Member::IsTrusted() const {
   return in_sync && !IsOutdated(record()) && !IsAheadOfRecord();
 }
 
+bool Member::IsNamedPrimary() const {
+  const bool resumes = options_.omitted == Rule::kNewTermAtStart && announced_;
+  return record().primary() == state_.id() && (record().primary_run() == options_.run || resumes);
+}
+
 bool Member::MustYield() const {
   const bool unused = log_.pristine || (log_.identity == 0 && !state_.inherited());
   return unused && !record().used() && (HasOtherData(record()) || surroundings_.has_older_data);
@@ -104,15 +109,12 @@ void Member::OnRecordChanged(Clock::time_point now) {
   }
   state_.set_starts(starts_);
   announced_ |= registered();
-  if (primary_ && record().term() == primary_->term() && record().primary_run() == options_.run) {
-    primary_->OnRecord(record());
-  }
+  if (primary_ && record().term() == primary_->term() && IsNamedPrimary()) primary_->OnRecord(record());
   if (standby_ && record().term() == standby_->term()) standby_->OnRecord(record());
 }
 
 void Member::UpdateRole(Clock::time_point now) {
-  const bool resumes = options_.omitted == Rule::kNewTermAtStart && registered();
-  const bool named = record().primary() == state_.id() && (record().primary_run() == options_.run || resumes);
+  const bool named = IsNamedPrimary();
   if (primary_) {
     // While etcd has lost its record, the primary goes on as if etcd were down.
     const bool holds_term = record().term() == primary_->term() ? named && !IsOutdated(record()) : IsAheadOfRecord();
@@ -147,7 +149,8 @@ void Member::Lead() {
 }
 
 void Member::Follow(Clock::time_point now) {
-  standby_.emplace(record(), state_.id(), now);
+  // The grace that a new primary gets is as long as a lease, and would stand in for the one assumed at the start.
+  standby_.emplace(record(), state_.id(), options_.omitted == Rule::kLeaseAtStart ? now - kLease : now);
   Assign(standby_->address().empty() ? Assignment::Kind::kIdle : Assignment::Kind::kFollow);
 }
 

@@ -138,6 +138,7 @@ class Member {
   // Whether etcd has lost terms that this member has been in.
   bool IsAheadOfRecord() const { return HoldsData() && state_.term() > record().term(); }
   bool IsTrusted() const;
+  bool IsNamedPrimary() const;
   // Whether a shard that no client has changed would hide data that exists elsewhere.
   bool MustYield() const;
   RecordTracker::Pace PollingPace(Clock::time_point now) const;
