@@ -1,7 +1,6 @@
 // Kills real servers under a random workload, and harms what they leave on the disk. EMBERPS_CRASH_KILLS,
 // EMBERPS_CRASH_HARMS and EMBERPS_CRASH_SEED make a longer or another run.
 #include <csignal>
-#include <cstdlib>
 #include <iostream>
 #include <random>
 
@@ -20,11 +19,6 @@ namespace {
 constexpr int kServers = 2;
 constexpr int kCrashesBetweenComparisons = 4;
 constexpr int kHarmsPerCopy = 12;
-
-uint64_t FromEnvironment(const char* name, uint64_t fallback) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? fallback : std::stoull(text);
-}
 
 // Watches more closely than Eventually, for a state that lasts milliseconds. A missed one only moves the kill.
 void Await(const std::function<bool()>& moment) {
@@ -148,8 +142,8 @@ class CrashTest : public testing::Test {
     RequireOk(cluster_.Restart(server, AnyFlags()));
   }
 
-  const uint64_t seed_ = FromEnvironment("EMBERPS_CRASH_SEED", 1);
-  const uint64_t wanted_kills_ = FromEnvironment("EMBERPS_CRASH_KILLS", 30);
+  const uint64_t seed_ = NumberFromEnvironment("EMBERPS_CRASH_SEED", 1);
+  const uint64_t wanted_kills_ = NumberFromEnvironment("EMBERPS_CRASH_KILLS", 30);
   std::mt19937_64 random_{seed_};
   TempDir checkpoints_;
   // Workers size their messages for the cache and the journal that they first meet.
@@ -226,7 +220,7 @@ class HarmedDiskTest : public CrashTest {
     EXPECT_OK((*process)->CheckRunning());
   }
 
-  const uint64_t wanted_harms_ = FromEnvironment("EMBERPS_CRASH_HARMS", 36);
+  const uint64_t wanted_harms_ = NumberFromEnvironment("EMBERPS_CRASH_HARMS", 36);
   uint64_t exact_ = 0;
   uint64_t refused_starts_ = 0;
   uint64_t refused_reads_ = 0;

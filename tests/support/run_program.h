@@ -19,6 +19,9 @@ std::filesystem::path ProgramPath(const std::string& name);
 // A whole file, or nothing if it cannot be read.
 std::string FileContent(const std::filesystem::path& path);
 
+// The value of a variable that makes a test longer or seeds it otherwise.
+uint64_t NumberFromEnvironment(const char* name, uint64_t fallback);
+
 // Whether `condition` comes true within `timeout`.
 [[nodiscard]] bool Eventually(const std::function<bool()>& condition, absl::Duration timeout = absl::Minutes(1));
 

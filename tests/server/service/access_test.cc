@@ -66,7 +66,7 @@ class Access : public testing::Test {
 };
 
 TEST_F(Access, EveryRpcOfTheServiceNeedsItsToken) {
-  const std::set<std::string> for_readers = {"Status", "FindTable", "Read", "ReadStream", "Scan", "Follow"};
+  const std::set<std::string> for_readers = {"Locate", "Status", "FindTable", "Read", "ReadStream", "Scan", "Follow"};
   const TestCluster cluster(1, tokens_);
   const auto client = [&](const std::string& file) {
     return RawClient(cluster.servers()[0], {{"EMBERPS_TOKEN_FILE", file}});
