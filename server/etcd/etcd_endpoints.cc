@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <list>
 #include <memory>
+#include <optional>
 
 #include "absl/strings/str_join.h"
 #include "common/status.h"

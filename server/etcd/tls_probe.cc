@@ -23,8 +23,12 @@ namespace {
 
 constexpr Milliseconds kProbeTimeout{300};
 
+template <auto Free>
+struct FreeWith {
+  void operator()(auto* object) const { Free(object); }
+};
 template <class T, auto Free>
-using Owned = std::unique_ptr<T, decltype([](T* object) { Free(object); })>;
+using Owned = std::unique_ptr<T, FreeWith<Free>>;
 
 // A TCP connection on which any failure reads as silence.
 class ProbeConnection {
