@@ -30,8 +30,9 @@ class FailoverChaosTest : public testing::Test {
 
   // A small cache makes write-back race with every failover, and a small journal makes a returning member copy.
   void Restart(int member) {
-    RequireOk(cluster_.Restart(member, {"--cache_mb", Below(3) == 0 ? "64" : "1", "--journal_mb",
-                                        Below(4) == 0 ? "8" : "256", "--durability", Below(6) == 0 ? "fsync" : "journal"}));
+    RequireOk(
+        cluster_.Restart(member, {"--cache_mb", Below(3) == 0 ? "64" : "1", "--journal_mb", Below(4) == 0 ? "8" : "256",
+                                  "--durability", Below(6) == 0 ? "fsync" : "journal"}));
   }
 
   uint64_t TermOf(int member) const { return cluster_.Status(member).value_or(v1::ServerStatus()).member().term(); }
