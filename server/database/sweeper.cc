@@ -43,7 +43,7 @@ BackgroundTask::Pause Sweeper::Run() {
   schedules_ = std::move(schedules);
   first_run_ = false;
   if (!stop_ && Clock::now() >= next_reclaim_) {
-    flusher_.Reclaim();
+    flusher_.Reclaim(stop_);
     next_reclaim_ = Clock::now() + kIdlePause;
   }
   return pause;

@@ -38,9 +38,10 @@ class Member {
   const v1::ShardRecord& record() const { return etcd_.record(); }
   // Whether the record lists this run.
   bool registered() const;
-  // As in ShardRecord.Member and LogState.
+  // As in ShardRecord.Member.
   bool HoldsData() const;
-  bool pristine() const { return log_.pristine; }
+  // As of the last call that was given one.
+  const LogState& log() const { return log_; }
 
   // `log` is as of the call, here and below.
   void Tick(const LogState& log, Clock::time_point now);

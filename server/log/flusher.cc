@@ -54,9 +54,14 @@ void Flusher::OnTableDropped() {
   if (!log_.recovering()) Request();
 }
 
-void Flusher::Reclaim() {
+void Flusher::Reclaim(const std::atomic<bool>& stop) {
   if (!store_.HasDeletedTables()) return;
-  const MutexLock round(round_mutex);
+  // The round may be waiting for standbys, and they for the change of role that stops the caller.
+  while (!round_mutex.TryLock()) {
+    if (stop) return;
+    std::this_thread::sleep_for(Milliseconds(1));
+  }
+  const MutexLock round(round_mutex, std::adopt_lock);
   write_back_->Reclaim();
 }
 

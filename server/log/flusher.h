@@ -31,8 +31,8 @@ class Flusher {
   // Asks for the round that gives a dropped table's memory and disk space back, even if the disk is full.
   void OnTableDropped();
   absl::Status RunRound();
-  // Removes what dropped tables have left on the disk. It may wait for a round.
-  void Reclaim();
+  // Removes what dropped tables have left on the disk. It waits for a round, unless `stop` is set.
+  void Reclaim(const std::atomic<bool>& stop);
   // Held through a round. While another holds it, RocksDB stands still and no changed row leaves the cache.
   Mutex round_mutex ABSL_ACQUIRED_BEFORE(mutex_);
 

@@ -183,9 +183,10 @@ absl::Status ClusterMember::Lead(const Member::Assignment& assignment) {
 
 absl::StatusOr<ClusterMember::Admission> ClusterMember::Admit(bool changes, Deadline deadline) {
   // The first change makes this history the shard's for good. A server with data may have appeared just now.
-  if (changes && member_->Ask([](const Member& member) { return member.leads() && member.pristine(); })) {
+  if (changes && member_->Ask([](const Member& member) { return member.leads() && member.log().pristine; })) {
     etcd_->RefreshMap(std::min(deadline, Clock::now() + std::chrono::seconds(1)));
   }
+  if (changes) Pace(std::min(deadline, Clock::now() + CatchUpPacer::kLongestDelay));
   Admission admission{.changes = changes};
   EMBER_RETURN_IF_ERROR(member_->Await(deadline, [&](const Member& member) {
     admission.generation = generation_;
@@ -194,6 +195,15 @@ absl::StatusOr<ClusterMember::Admission> ClusterMember::Admit(bool changes, Dead
     return lease.ok() && changes ? member.CheckCopies() : lease;
   }));
   return admission;
+}
+
+void ClusterMember::Pace(Deadline deadline) {
+  const auto check = [&](const Member& member) {
+    const bool ahead = member.leads() && pacer_.IsAhead(member.log().last, Clock::now());
+    return ahead ? absl::UnavailableError("") : absl::OkStatus();
+  };
+  // A change is only slowed, and goes on at the deadline.
+  member_->Await(deadline, check).IgnoreError();
 }
 
 absl::Status ClusterMember::AwaitReplicated(const Admission& admission, uint64_t sequence, Deadline deadline) {
@@ -295,6 +305,9 @@ absl::Status ClusterMember::Replicate(const v1::ReplicateRequest& request, Stand
     return e.member.OnReport(request, e.log.last, e.now, message);
   }));
   if (!database.ok() || message.epoch() == 0) return absl::OkStatus();
+  if (request.state() == v1::ReplicateRequest::STREAMING && request.epoch() == message.epoch()) {
+    pacer_.OnReport(request.member(), request.journaled(), message.replicated(), message.appended(), Clock::now());
+  }
   CommitLog& log = (*database)->log();
   if (request.has_lineage()) {
     *message.mutable_lineage() = (*database)->ledger().lineage(/*durable=*/0);

@@ -8,6 +8,7 @@
 
 #include "rpc/connector.h"
 #include "server/database/leadership.h"
+#include "server/member/catch_up_pacer.h"
 #include "server/member/etcd_sync.h"
 #include "server/member/local_state.h"
 #include "server/replication/sender.h"
@@ -82,6 +83,7 @@ class ClusterMember final : public Leadership {
   void RunAssignments();
   absl::Status Lead(const Member::Assignment& assignment);
   absl::Status PrepareRestoredCopy();
+  void Pace(Deadline deadline);
 
   Replica& replica_;
   const Options options_;
@@ -91,6 +93,7 @@ class ClusterMember final : public Leadership {
   bool joined_ = false;
   std::optional<SharedMember> member_;
   std::optional<EtcdSync> etcd_;
+  CatchUpPacer pacer_;
 
   // Rises whenever the log may become another one than a call was admitted to.
   std::atomic<uint64_t> generation_ = 0;

@@ -32,6 +32,7 @@ StandbySession::StandbySession(Parts parts, const Member::Assignment& assignment
       serial_(assignment.serial),
       primary_(assignment.primary),
       stop_(std::move(stop)),
+      source_(primary_, parts_.connector, parts_.replica.options().shard, Source::Kind::kOwnPrimary),
       records_client_({primary_}, parts_.connector),
       heartbeat_client_({primary_}, parts_.connector) {}
 
@@ -128,23 +129,9 @@ absl::StatusOr<bool> StandbySession::Join() {
 absl::Status StandbySession::Copy(absl::string_view cause) {
   parts_.member.Update([&](const Event& e) { e.member.OnPreparing(serial_); });
   LOG(INFO) << "copying the primary " << primary_ << ": " << cause;
-  Source source(primary_, parts_.connector, parts_.replica.options().shard, Source::Kind::kOwnPrimary);
-  EMBER_ASSIGN_OR_RETURN(const std::unique_ptr<Spool> spool, parts_.state.Copy(source, stop_));
+  spool_.reset();
+  EMBER_ASSIGN_OR_RETURN(spool_, parts_.state.Copy(source_, stop_));
   ++parts_.full_copies;
-
-  // The primary has given only records that were replicated.
-  parts_.member.SetUnlimited(true);
-  const absl::Cleanup limit = [&] { parts_.member.SetUnlimited(false); };
-  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, parts_.replica.Use());
-  v1::FollowRequest request;
-  while (!stop_.stop_requested()) {
-    *request.mutable_position() = database->ledger().position();
-    EMBER_ASSIGN_OR_RETURN(v1::FollowReply reply, spool->Read(request));
-    if (reply.records().empty()) break;
-    request.mutable_records()->set_next_offset(reply.next_offset());
-    const uint64_t after = request.position().sequence();
-    EMBER_RETURN_IF_ERROR(FinishReplay(*database, ReplayReply(*database, after, reply, kStandbyReplayWait)));
-  }
   return absl::OkStatus();
 }
 
@@ -162,6 +149,10 @@ absl::Status StandbySession::Stream() {
     EMBER_RETURN_IF_ERROR(damage_.Check(*database));
     EMBER_RETURN_IF_ERROR(database->log().MakeDurable(UINT64_MAX));
     ReportJournaled(*database);
+    if (spool_ != nullptr) {
+      EMBER_RETURN_IF_ERROR(ReplaySpooled(*database, next_offset));
+      continue;
+    }
     uint64_t after = 0;
     const auto want_records = [&](v1::ReplicateRequest& request) {
       after = request.journaled();
@@ -177,6 +168,20 @@ absl::Status StandbySession::Stream() {
     EMBER_RETURN_IF_ERROR(FinishReplay(*database, Append(*database, after, reply)));
   }
   return absl::OkStatus();
+}
+
+absl::Status StandbySession::ReplaySpooled(Database& database, uint64_t& next_offset) {
+  v1::FollowRequest request;
+  *request.mutable_position() = database.ledger().position();
+  request.mutable_records()->set_next_offset(next_offset);
+  absl::StatusOr<v1::FollowReply> reply = spool_->Read(request);
+  if (!reply.ok() || reply->records().empty()) {
+    LOG_IF(WARNING, !reply.ok()) << "dropping the records that were taken ahead: " << reply.status().message();
+    spool_.reset();
+    return absl::OkStatus();
+  }
+  next_offset = reply->next_offset();
+  return FinishReplay(database, ReplayReply(database, request.position().sequence(), *reply, kStandbyReplayWait));
 }
 
 absl::Status StandbySession::Append(Database& database, uint64_t after, v1::ReplicateReply& reply) {

@@ -41,6 +41,7 @@ class StandbySession {
   absl::StatusOr<bool> Join();
   absl::Status Copy(absl::string_view cause);
   absl::Status Stream();
+  absl::Status ReplaySpooled(Database& database, uint64_t& next_offset);
   static absl::Status Append(Database& database, uint64_t after, v1::ReplicateReply& reply);
   // Waits for write-back for as long as the assignment lasts. The primary decides how long it waits for that.
   absl::Status FinishReplay(Database& database, absl::Status replayed);
@@ -50,6 +51,9 @@ class StandbySession {
   const uint64_t serial_;
   const std::string primary_;
   const std::stop_token stop_;
+  Source source_;
+  // From a copy until it has caught up: the records that came meanwhile.
+  std::unique_ptr<Spool> spool_;
   RpcClient records_client_;
   RpcClient heartbeat_client_;
   DamageWatch damage_;

@@ -42,5 +42,8 @@ absl::StatusOr<Figures> BenchRecovery(Testbed& testbed);
 absl::StatusOr<Figures> BenchFollow(Testbed& testbed);
 absl::StatusOr<Figures> BenchSwitch(Testbed& testbed);
 absl::StatusOr<Figures> BenchExpiry(Testbed& testbed);
+absl::StatusOr<Figures> BenchStandby(Testbed& testbed);
+absl::StatusOr<Figures> BenchFailover(Testbed& testbed);
+absl::StatusOr<Figures> BenchSteadiness(Testbed& testbed);
 
 }  // namespace emberps

@@ -49,6 +49,9 @@ Starts a ps_server in a temporary folder, fills an Adagrad table, and measures t
   follow      How soon a follower shows an update, at a quarter of the peak rate of pushes.
   switch      Lookups and memory while a server under --serve goes from checkpoint to checkpoint.
   expiry      Rows and disk use while --rows pushes, mostly of new ids, arrive over --seconds.
+  standby     CPU and speed of steps on a primary with a standby, in turns with a lone server. It needs etcd.
+  failover    The slowest step while such a primary is killed, frozen, stopped or hands over, and until it is back.
+  steadiness  False failovers of such a pair during --seconds of steps.
   modes       Instead, whole ps_train jobs on two servers: each mode's speed, traffic and score.)";
 
 struct Benchmark {
@@ -155,6 +158,9 @@ absl::Status Run(int argc, char** argv) {
       {"checkpoint", {&BenchCheckpoint, "seconds warmup_seconds zipf"}},
       {"follow", {&BenchFollow, "seconds warmup_seconds zipf"}},
       {"switch", {&BenchSwitch, "warmup_seconds zipf switches"}},
+      {"standby", {&BenchStandby, "seconds zipf tables dense clients turns"}},
+      {"failover", {&BenchFailover, "zipf tables dense clients turns"}},
+      {"steadiness", {&BenchSteadiness, "seconds zipf tables dense clients"}},
       {"expiry", {&BenchExpiry, "seconds", false}}};
   const std::vector<std::string> words = ParseCommandLine(argc, argv, kUsage);
   if (words == std::vector<std::string>{"modes"}) {

@@ -185,10 +185,10 @@ absl::Status Testbed::AwaitQuiet(Milliseconds silence) {
 
 absl::StatusOr<double> Testbed::PeakRssMb() const { return MemoryMb(server_->pid(), "VmHWM:"); }
 
-absl::StatusOr<double> Testbed::CpuSeconds() const {
+absl::StatusOr<double> CpuSecondsOf(pid_t process) {
   clockid_t clock = 0;
   timespec used{};
-  if (clock_getcpuclockid(server_->pid(), &clock) != 0 || clock_gettime(clock, &used) != 0) {
+  if (clock_getcpuclockid(process, &clock) != 0 || clock_gettime(clock, &used) != 0) {
     return absl::UnavailableError("cannot read the server's CPU time");
   }
   return absl::ToDoubleSeconds(absl::DurationFromTimespec(used));

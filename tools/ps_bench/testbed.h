@@ -40,6 +40,8 @@ absl::StatusOr<v1::ServerStatus> AskStatus(const std::string& server);
 // A line of the process's status in /proc, such as "VmRSS:".
 absl::StatusOr<double> MemoryMb(pid_t process, const std::string& key);
 
+absl::StatusOr<double> CpuSecondsOf(pid_t process);
+
 // A server with a filled table, and clients of it. It cleans up after itself.
 class Testbed {
  public:
@@ -67,12 +69,12 @@ class Testbed {
   ServerProcess& server() { return *server_; }
   const std::filesystem::path& folder() const { return folder_; }
   absl::StatusOr<double> PeakRssMb() const;
-  absl::StatusOr<double> CpuSeconds() const;
+  absl::StatusOr<double> CpuSeconds() const { return CpuSecondsOf(server_->pid()); }
   std::filesystem::path store_folder() const { return folder_ / "data/state/rows"; }
   // Starts the server, which has ended, on its port and data again. Returns the seconds until it answered a lookup.
   absl::StatusOr<double> Restart();
 
-  // Starts another server in the testbed's folder, with the same checkpoints.
+  // Starts another server in the testbed's folder, with the same checkpoints. `flags` override its own.
   absl::StatusOr<std::unique_ptr<ServerProcess>> StartBeside(const std::vector<std::string>& flags) const;
 
   // Returns when write-back and compaction have written nothing for that long.
