@@ -239,7 +239,7 @@ bool Member::MayTakeOver(Clock::time_point now) const {
 }
 
 void Member::TakeTerm(v1::ShardRecord& next) const {
-  uint64_t term = std::max(record().term(), state_.term());
+  uint64_t term = std::max({record().term(), state_.term(), led_term_});
   for (const v1::ShardRecord::Member& member : record().members()) term = std::max(term, member.term());
   next.set_term(term + 1);
   next.set_primary(state_.id());
@@ -376,7 +376,7 @@ absl::Status Member::HandOver(uint64_t term, Clock::time_point now) {
 }
 
 absl::Status Member::Promote(uint64_t term, Clock::time_point now) {
-  if (led_term_ > term) return absl::OkStatus();
+  if (primary_ && primary_->term() > term) return absl::OkStatus();
   if (!etcd_.error().empty()) return absl::FailedPreconditionError("a promotion needs etcd: " + etcd_.error());
   if (!surroundings_.current) return absl::FailedPreconditionError("it is a spare");
   if (retiring_) return absl::FailedPreconditionError("it is stopping, or has failed");
