@@ -1,0 +1,56 @@
+#include "tests/server/failover/operator_model.h"
+
+#include "server/failover/shard_record.h"
+#include "tests/server/failover/driver.h"
+
+namespace emberps::server::simulation {
+
+void OperatorModel::Attend() {
+  if (NeedsPromotion()) return Promote(FurthestAhead());
+  for (const std::unique_ptr<Machine>& machine : world_.machines) {
+    if (!machine->driver()->standby().keeps_rows()) continue;
+    world_.scheduler.Trace("the operator empties member ", machine->node());
+    machine->LoseDisk();
+    machine->Start();
+  }
+}
+
+bool OperatorModel::NeedsPromotion() const {
+  const v1::ShardRecord& record = world_.etcd.record();
+  const auto& faults = world_.faults;
+  const auto is_ahead = [&](const v1::ShardRecord::Member& member) {
+    return member.holds_data() && member.term() > record.term();
+  };
+  if (faults[kEtcdDataLoss] > 0 && (record.identity() == 0 || std::ranges::any_of(record.members(), is_ahead))) {
+    return true;
+  }
+  // The member with the data from before etcd may have lost it before it led.
+  if (record.identity() == 0) return world_.plan.inherits && faults[kDiskLoss] + faults[kOlderDisk] > 0;
+  return std::ranges::none_of(world_.machines, [&](const std::unique_ptr<Machine>& machine) {
+    return IsInSync(record, machine->driver()->member().state().id());
+  });
+}
+
+Machine& OperatorModel::FurthestAhead() const {
+  return **std::ranges::max_element(world_.machines, {}, [&](const std::unique_ptr<Machine>& machine) {
+    const Entry last = machine->disk().chain.last();
+    const Member& member = machine->driver()->member();
+    const uint64_t term = member.state().term();
+    return std::tuple(last.used, term > world_.etcd.record().term(), member.active_term(), last.rewinds, term,
+                      last.sequence);
+  });
+}
+
+void OperatorModel::Promote(Machine& machine) {
+  Driver& driver = *machine.driver();
+  v1::MemberStatus status;
+  driver.member().Describe(status, driver.now());
+  const absl::Status accepted = driver.member().Promote(status.term(), driver.now());
+  world_.scheduler.Trace("the operator promotes member ", machine.node(), ": ", accepted.message());
+  if (!accepted.ok()) return;
+  ++world_.events[kForcedPromotion];
+  world_.oracle.OnForcedPromotion(machine.disk().chain);
+  driver.React();
+}
+
+}  // namespace emberps::server::simulation
