@@ -42,11 +42,10 @@ bool RecordTracker::OnReply(const absl::StatusOr<v1::ShardRecord>& reply, Clock:
   answered_ = now;
   // After etcd has lost its data, a run may write a version for the second time.
   if (reply->SerializeAsString() == record_.SerializeAsString()) return false;
-  const bool later = std::pair(reply->term(), reply->version()) > std::pair(record_.term(), record_.version());
-  // A read that has gone back is stale, or etcd has lost data.
-  in_doubt_ = !swapping_ && !later;
-  if (!in_doubt_) record_ = *reply;
-  return !in_doubt_;
+  // Even a read that seems later may be from before etcd lost its data. A swap that fails answers with the truth.
+  in_doubt_ = !swapping_;
+  if (swapping_) record_ = *reply;
+  return swapping_;
 }
 
 }  // namespace emberps::server

@@ -24,7 +24,7 @@ class RecordTracker {
   const v1::ShardRecord& record() const { return record_; }
   // Empty unless the last request has failed.
   const std::string& error() const { return error_; }
-  // A swap's outcome is unknown, or a read has gone back. Only another swap tells what holds.
+  // A swap's outcome is unknown, or a read has differed. Only another swap tells what holds.
   bool in_doubt() const { return in_doubt_; }
 
   // Whether etcd has answered so recently that something may begin which cannot be undone without it.
