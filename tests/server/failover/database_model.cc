@@ -42,7 +42,7 @@ void DatabaseModel::WriteBack() {
   if (!open_) return;
   const bool waits = world_.plan.omitted_by_driver != DriverRule::kPublishOnlyReplicated;
   const uint64_t through = waits ? replicated_ : chain().end();
-  world_.oracle.OnPublished(chain(), through);
+  if (through > replicated_) world_.oracle.OnPublished(chain(), through);
   disk_.stored = std::max(disk_.stored, through);
   Sync(disk_.stored);
   if (world_.random.Percent(20)) disk_.trimmed = std::max(disk_.trimmed, through);

@@ -8,8 +8,8 @@ namespace emberps::server::simulation {
 namespace {
 
 constexpr std::array<const char*, kFaultKinds> kFaultNames = {
-    "crash",    "power loss", "disk loss", "older disk", "freeze",      "SIGTERM",
-    "handover", "cut link",   "isolation", "firewall",   "etcd outage", "loss of etcd's data"};
+    "crash",    "power loss", "blackout", "disk loss",   "older disk",         "freeze", "SIGTERM", "handover",
+    "cut link", "isolation",  "firewall", "etcd outage", "loss of etcd's data"};
 
 }  // namespace
 
@@ -37,7 +37,7 @@ void Nemesis::StrikeLater() {
   world_.scheduler.After(world_.random.Millis(0, world_.plan.fault_gap_ms), [this] {
     if (!unleashed_) return;
     const Fault fault = DrawFault();
-    Machine& machine = DrawMachine();
+    Machine& machine = DrawMachine(fault);
     Strike(fault, machine, DrawSpan());
     StrikeLater();
   });
@@ -45,8 +45,9 @@ void Nemesis::StrikeLater() {
 
 Time Nemesis::Ambush(int node) {
   if (!unleashed_ || !world_.random.Percent(world_.plan.ambush_percent)) return {};
-  if (world_.random.Percent(30)) {
+  if (world_.random.Percent(40)) {
     // The reason for the swap goes away while it is under way.
+    world_.scheduler.Trace("the network heals, and a swap of member ", node, " is held up");
     world_.network.Reconnect();
     return world_.random.Millis(200, 600);
   }
@@ -58,7 +59,7 @@ Time Nemesis::Ambush(int node) {
   world_.scheduler.After(world_.random.Millis(0, 30), [this, node] {
     if (!unleashed_) return;
     const Fault fault = DrawFault();
-    Machine& machine = world_.random.Percent(60) ? *world_.machines[node] : DrawMachine();
+    Machine& machine = world_.random.Percent(60) ? *world_.machines[node] : DrawMachine(fault);
     Strike(fault, machine, DrawSpan());
   });
   return {};
@@ -72,9 +73,12 @@ Fault Nemesis::DrawFault() {
   return static_cast<Fault>(fault);
 }
 
-Machine& Nemesis::DrawMachine() {
+Machine& Nemesis::DrawMachine(Fault fault) {
+  // Only a standby makes connections, and most other faults do more harm to a primary.
+  const bool prefers_primary = fault != kFirewall;
   for (const std::unique_ptr<Machine>& machine : world_.machines) {
-    if (machine->driver() && machine->driver()->member().leads() && world_.random.Percent(30)) return *machine;
+    if (!machine->driver() || machine->driver()->member().leads() != prefers_primary) continue;
+    if (world_.random.Percent(prefers_primary ? 30 : 70)) return *machine;
   }
   return *world_.machines[world_.random.Below(world_.machines.size())];
 }
@@ -89,6 +93,9 @@ void Nemesis::Strike(Fault fault, Machine& machine, Time span) {
     case kPowerLoss:
       machine.LosePower();
       return StartWhenStopped(machine, span);
+    case kBlackout:
+      for (const std::unique_ptr<Machine>& each : world_.machines) Strike(kPowerLoss, *each, DrawSpan());
+      return;
     case kDiskLoss:
       machine.LoseDisk();
       return StartWhenStopped(machine, span);
@@ -98,8 +105,10 @@ void Nemesis::Strike(Fault fault, Machine& machine, Time span) {
     case kFreeze:
       return machine.Freeze(span);
     case kSigterm:
-      machine.Deliver([](Driver& driver) { driver.Terminate(); });
-      return StartWhenStopped(machine, span);
+      return machine.Deliver([this, span](Driver& driver) {
+        driver.Terminate();
+        StartWhenStopped(driver.machine(), span);
+      });
     case kHandover:
       return machine.Deliver([](Driver& driver) {
         driver.member().HandOver(driver.member().record().term(), driver.now()).IgnoreError();
@@ -137,8 +146,7 @@ void Nemesis::Partition(Fault fault, int node, Time span) {
 
 void Nemesis::StartWhenStopped(Machine& machine, Time delay) {
   world_.scheduler.After(delay, [this, &machine] {
-    const bool may_stop = machine.driver() && (machine.driver()->stopping() || machine.frozen());
-    if (may_stop) return StartWhenStopped(machine, Milliseconds(100));
+    if (machine.driver() && machine.driver()->stopping()) return StartWhenStopped(machine, Milliseconds(100));
     machine.Start();
   });
 }

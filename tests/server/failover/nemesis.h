@@ -21,7 +21,7 @@ class Nemesis {
   // Returns for how long the swap is held up.
   Time Ambush(int node);
   Fault DrawFault();
-  Machine& DrawMachine();
+  Machine& DrawMachine(Fault fault);
   Time DrawSpan() { return world_.random.Millis(0, world_.plan.fault_ms); }
   void Partition(Fault fault, int node, Time span);
   void StartWhenStopped(Machine& machine, Time delay);

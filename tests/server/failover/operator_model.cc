@@ -36,7 +36,7 @@ Machine& OperatorModel::FurthestAhead() const {
     const Entry last = machine->disk().chain.last();
     const Member& member = machine->driver()->member();
     const uint64_t term = member.state().term();
-    return std::tuple(last.used, term > world_.etcd.record().term(), member.active_term(), last.rewinds, term,
+    return std::tuple(last.used, term > world_.etcd.record().term(), last.rewinds, term, member.active_term(),
                       last.sequence);
   });
 }

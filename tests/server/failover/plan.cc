@@ -3,10 +3,30 @@
 #include "tests/server/failover/random.h"
 
 namespace emberps::server::simulation {
+namespace {
+
+// A lease matters only if a whole failover fits into it, while the old primary lives.
+Plan ForLeases(uint64_t seed) {
+  Plan plan{.seed = seed, .workers = 3, .readers = 2, .think_ms = 500, .recovery_ms = 10, .fault_gap_ms = 2000};
+  plan.fault_weights[kFirewall] = 1;
+  plan.ambush_percent = 70;
+  return plan;
+}
+
+// Under fsync, a standby may have synced a record that its primary then loses.
+Plan ForSlowSyncs(uint64_t seed) {
+  Plan plan{.seed = seed, .fsync = true, .workers = 1, .think_ms = 10, .sync_ms = 800, .fault_gap_ms = 3000, .fault_ms = 300};
+  plan.fault_weights[kBlackout] = 1;
+  return plan;
+}
+
+}  // namespace
 
 Plan Plan::Draw(uint64_t seed) {
   Random random(~seed);
   const auto one_of = [&](std::initializer_list<int> values) { return values.begin()[random.Below(values.size())]; };
+  if (random.Percent(8)) return ForLeases(seed);
+  if (random.Percent(3)) return ForSlowSyncs(seed);
   Plan plan{.seed = seed};
   plan.members = one_of({2, 2, 2, 3, 3, 4});
   plan.min_copies = one_of({1, 1, 1, 1, 2});
@@ -35,16 +55,6 @@ Plan Plan::Draw(uint64_t seed) {
   plan.slow_etcd_percent = one_of({0, 10, 50});
   plan.stale_read_percent = one_of({0, 30});
   plan.ambush_percent = one_of({0, 10, 40});
-  if (random.Percent(10)) {
-    // A lease matters only if a whole failover fits into it, while the old primary lives.
-    plan.members = 2;
-    plan.workers = 3;
-    plan.readers = 2;
-    plan.sync_ms = plan.recovery_ms = 10;
-    plan.fault_gap_ms = 2500;
-    plan.fault_weights[kFirewall] += 50;
-    plan.ambush_percent = 40;
-  }
   return plan;
 }
 

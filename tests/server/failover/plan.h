@@ -9,6 +9,8 @@ namespace emberps::server::simulation {
 enum Fault {
   kCrash,
   kPowerLoss,
+  // Every member loses power at once.
+  kBlackout,
   kDiskLoss,
   kOlderDisk,
   kFreeze,
@@ -18,7 +20,7 @@ enum Fault {
   kCutLink,
   // A member reaches only the clients.
   kIsolation,
-  // A firewall refuses a standby's connections to the others, and the standby may restart behind it.
+  // A firewall refuses a member's connections to the others, and the member may restart behind it.
   kFirewall,
   kEtcdOutage,
   kEtcdDataLoss,

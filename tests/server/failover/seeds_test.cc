@@ -12,7 +12,7 @@
 namespace emberps::server::simulation {
 namespace {
 
-constexpr uint64_t kUsualSeeds = 3000;
+constexpr uint64_t kUsualSeeds = 5000;
 constexpr uint64_t kLongestSearch = 20'000;
 constexpr int kMostFailures = 20;
 
