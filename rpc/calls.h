@@ -15,6 +15,9 @@ namespace emberps {
 
 // A set of RPCs that run side by side, driven by the one thread at a time that uses this object. Each is retried as
 // RetrySchedule decides, and a repeated write is applied once. The first call that is given up ends them all.
+//
+// On a routed link, a request that is in flight when the link moves goes to the new primary at once, under the same
+// number. One that is tried once ends with UNAVAILABLE instead.
 class Calls {
  public:
   // A request of `stop` ends the calls with CANCELLED within 100 ms.
@@ -36,16 +39,18 @@ class Calls {
         std::make_unique<Typed<Request, Reply>>(std::move(request), std::move(on_reply)));
   }
 
-  // Like Start, but tries once. `result` gets the reply or the failure, which does not end the other calls.
+  // Like Start, but tries once. `result` gets the reply or the failure, which does not end the other calls. A
+  // request that goes `on_stream` may be sent twice all the same.
   template <class Request, class Reply>
-  void StartOnce(size_t server, Method<Request, Reply> method, Request request, absl::StatusOr<Reply>& result) {
+  void StartOnce(size_t server, Method<Request, Reply> method, Request request, absl::StatusOr<Reply>& result,
+                 bool on_stream = false) {
     auto exchange =
         std::make_unique<Typed<Request, Reply>>(std::make_shared<Request>(std::move(request)), [&result](Reply& reply) {
           result = std::move(reply);
           return absl::OkStatus();
         });
     exchange->on_failure = [&result](const absl::Status& failure) { result = failure; };
-    Add(server, method.name, /*streamed=*/false, std::move(exchange));
+    Add(server, method.name, on_stream, std::move(exchange));
   }
 
   // Once this is true, Start does nothing.
@@ -62,6 +67,7 @@ class Calls {
     virtual ~Exchange() = default;
     virtual absl::Status OnReply() = 0;
     virtual void SetTimeout(uint32_t milliseconds) = 0;
+    virtual void RequirePrimary() = 0;
 
     std::shared_ptr<const google::protobuf::Message> request_message;
     google::protobuf::Message* reply_message = nullptr;
@@ -85,6 +91,9 @@ class Calls {
     absl::Status OnReply() override { return on_reply ? on_reply(reply) : absl::OkStatus(); }
     void SetTimeout([[maybe_unused]] uint32_t milliseconds) override {
       if constexpr (requires { request.timeout_ms(); }) request.set_timeout_ms(milliseconds);
+    }
+    void RequirePrimary() override {
+      if constexpr (requires { request.of_primary(); }) request.set_of_primary(true);
     }
 
     Request& request;
