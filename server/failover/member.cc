@@ -345,10 +345,11 @@ uint64_t Member::replicated() const {
 absl::Status Member::CheckLease(Clock::time_point now) const {
   if (!leads()) {
     const bool known = assignment_.kind == Assignment::Kind::kFollow && standby_->hears_primary();
+    const std::string redirect =
+        absl::StrCat("the primary is ", assignment_.primary, ", which only a client newer than 0.1.0 finds by itself");
     return Refuse(v1::Refusal::NOT_PRIMARY,
                   absl::StrCat("it is a ", surroundings_.current ? "standby" : "spare",
-                               " of a cluster under etcd, which a client of release 0.1.0 cannot use: ",
-                               known ? "the primary is " + assignment_.primary : ExplainIdleness()));
+                               " of a cluster under etcd: ", known ? redirect : ExplainIdleness()));
   }
   if (primary_->phase() == Primary::Phase::kStarting) return absl::UnavailableError("it is becoming the primary");
   if (now < primary_->lease_end() && primary_->established()) return absl::OkStatus();

@@ -20,7 +20,7 @@ namespace emberps::server {
 //  - It sends a report every kHeartbeatPeriod, and gives the reports that it receives to OnReport.
 //  - It brings the log in line with the assignment.
 // After every call, and before the next, the log takes up replication_limit(). state() is stored before a request goes
-// to etcd, and before the log is changed for an assignment.
+// to etcd with another id or count of starts, and before the log is changed for the member's first term.
 //
 // Under fsync a member stays trusted after a power loss, and may lead again without its unsynced records. So the driver
 // caps at its own last synced record the log's watermark, RecordAcknowledged, and the `replicated` of each reply.

@@ -27,6 +27,7 @@ CommitLog::CommitLog(std::unique_ptr<Journal> journal, DiskReserve& reserve, con
       capacity_bytes_(options.journal_bytes),
       ledger_(ledger),
       request_flush_(std::move(request_flush)),
+      own_copy_(options.cluster && syncs_each_record() ? &Watermarks::synced : &Watermarks::appended),
       replication_limit_(options.cluster ? 0 : UINT64_MAX) {
   const uint64_t last = ledger.position().sequence();
   watermarks_ = {last, last, last, last, last};
@@ -77,14 +78,14 @@ absl::StatusOr<Catalog::Effects> CommitLog::Append(LogEntry& entry, absl::Span<c
     recent_.Add(sequence, entry.shared.lock(), entry.header.frame_bytes());
   }
   Advance(&Watermarks::appended, sequence);
-  Advance(&Watermarks::replicated, std::min(sequence, replication_limit_));
+  AdvanceReplicated();
   return effects;
 }
 
 void CommitLog::LimitReplicated(uint64_t limit) {
   MutexLock lock(watermarks_mutex_);
   if (std::exchange(replication_limit_, limit) == limit) return;
-  Advance(&Watermarks::replicated, std::min(watermarks_.appended, limit));
+  AdvanceReplicated();
   const uint64_t replicated = watermarks_.replicated;
   lock.Unlock();
   recent_.DropThrough(replicated);
@@ -121,6 +122,7 @@ absl::StatusOr<uint64_t> CommitLog::Sync(uint64_t sequence) {
   EMBER_RETURN_IF_ERROR(journal_->Sync(sequence));
   const MutexLock lock(watermarks_mutex_);
   Advance(&Watermarks::synced, sequence);
+  AdvanceReplicated();
   return sequence;
 }
 
@@ -162,6 +164,10 @@ void CommitLog::Advance(uint64_t Watermarks::*watermark, uint64_t sequence) {
       << "the watermarks are out of order: appended " << appended << ", applied " << applied << ", synced " << synced
       << ", replicated " << replicated << ", stored " << stored;
   AdvanceOf(watermark).NotifyAll();
+}
+
+void CommitLog::AdvanceReplicated() {
+  Advance(&Watermarks::replicated, std::min(watermarks_.*own_copy_, replication_limit_));
 }
 
 CondVar& CommitLog::AdvanceOf(uint64_t Watermarks::*watermark) const {

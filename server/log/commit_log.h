@@ -97,6 +97,7 @@ class CommitLog {
  private:
   absl::Status WriteRecord(uint64_t sequence, const LogEntry& entry, absl::Span<const absl::string_view> bytes);
   void Advance(uint64_t Watermarks::*watermark, uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(watermarks_mutex_);
+  void AdvanceReplicated() ABSL_EXCLUSIVE_LOCKS_REQUIRED(watermarks_mutex_);
   CondVar& AdvanceOf(uint64_t Watermarks::*watermark) const;
 
   const std::unique_ptr<Journal> journal_;
@@ -105,6 +106,9 @@ class CommitLog {
   const size_t capacity_bytes_;
   Ledger& ledger_;
   const std::function<void()> request_flush_;
+  // What this server itself counts as having. A member under fsync is trusted after a power cut, and may then lead
+  // without the records that it had not synced.
+  uint64_t Watermarks::*const own_copy_;
   std::atomic<bool> recovering_ = true;
   std::atomic<bool> waited_for_room_ = false;
   std::atomic<uint64_t> free_disk_bytes_ = UINT64_MAX;

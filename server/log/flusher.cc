@@ -39,8 +39,11 @@ absl::Status Flusher::Close() {
   closing_ = true;
   tick_task_.Stop();
   round_task_.Stop();
-  const Watermarks now = log_.watermarks();
-  return now.replicated < now.appended ? log_.Sync().status() : RunRound();
+  if (const Watermarks now = log_.watermarks(); now.replicated < now.appended) {
+    EMBER_ASSIGN_OR_RETURN(const uint64_t synced, log_.Sync());
+    if (log_.watermarks().replicated < synced) return absl::OkStatus();
+  }
+  return RunRound();
 }
 
 uint64_t Flusher::RequestAll() {

@@ -114,7 +114,7 @@ BackgroundTask::Pause ClusterMember::StoreState() {
     const absl::Status kept = (*database)->flusher().KeepJournalForFollowers();
     LOG_IF(WARNING, !kept.ok()) << kept.message();
     member_->Update([&](const MemberEvent& e) {
-      const uint64_t replicated = std::min(e.member.replicated(), e.log.last);
+      const uint64_t replicated = std::min(e.member.replicated(), (*database)->log().watermarks().replicated);
       if (replicated != 0) e.member.RecordAcknowledged((*database)->ledger().lineage(replicated).milestone());
     });
   }
@@ -304,6 +304,8 @@ absl::Status ClusterMember::Replicate(const v1::ReplicateRequest& request, Stand
     generation = generation_;
     return e.member.OnReport(request, e.log.last, e.now, message);
   }));
+  message.set_replicated(database.ok() ? std::min(message.replicated(), (*database)->log().watermarks().replicated)
+                                       : 0);
   if (!database.ok() || message.epoch() == 0) return absl::OkStatus();
   if (request.state() == v1::ReplicateRequest::STREAMING && request.epoch() == message.epoch()) {
     pacer_.OnReport(request.member(), request.journaled(), message.replicated(), message.appended(), Clock::now());

@@ -31,6 +31,8 @@ bool HasData(const v1::ShardRecord& record) {
 
 void ListMembers(ClusterMap::Key key, const v1::ShardRecord& record, v1::LocateReply& reply) {
   for (const v1::ShardRecord::Member& member : record.members()) {
+    // Another data directory has taken its address.
+    if (member.address().empty()) continue;
     v1::LocateReply::Member& listed = *reply.add_members();
     listed.set_address(member.address());
     listed.set_num_shards(key.first);

@@ -68,12 +68,12 @@ std::shared_ptr<const ClusterMap> EtcdSync::map() const {
 }
 
 absl::StatusOr<bool> EtcdSync::SendNextRequest() {
-  // Only this thread makes the member draw an id or take up a record.
+  // Only this thread makes the member draw an id or count its start.
   const v1::MemberState state = member_.Ask([](const Member& member) { return member.state(); });
-  if (state.id() != stored_id_) {
+  if (std::pair(state.id(), state.starts()) != stored_run_) {
     // At the start a full disk must not pass for an outage of etcd.
     if (const absl::Status stored = file_.Store(state); !stored.ok()) return absl::InternalError(stored.message());
-    stored_id_ = state.id();
+    stored_run_ = {state.id(), state.starts()};
   }
   v1::ShardRecord expected;
   const auto request = member_.Update([&](const SharedMember::Event& e) {

@@ -38,9 +38,10 @@ class EtcdSync {
   SharedMember& member_;
   MemberFile& file_;
   const std::stop_source stop_;
-  // Only `own_task_` uses the first three, and only `map_task_` the fourth.
+  // Only `own_task_` uses the first three fields, and only `map_task_` the fourth.
   ClusterRecords own_records_;
-  uint64_t stored_id_ = 0;
+  // The member's id and starts, as they were last stored.
+  std::pair<uint64_t, uint64_t> stored_run_;
   bool answering_ = true;
   ClusterRecords all_records_;
 

@@ -72,8 +72,11 @@ absl::StatusOr<bool> LocalState::OpenAt(uint64_t last) {
   return replica_->Use().value()->newest_stored() <= last;
 }
 
-absl::StatusOr<std::unique_ptr<Spool>> LocalState::Copy(Source& source, const std::stop_token& stop) {
+absl::StatusOr<std::unique_ptr<Spool>> LocalState::Copy(Source& source, uint64_t epoch, const std::stop_token& stop) {
   EMBER_ASSIGN_OR_RETURN(const v1::FollowReply begun, source.Begin(0, stop));
+  if (begun.point().epochs().rbegin()->id() != epoch) {
+    return absl::UnavailableError("the primary's history has changed since it was compared with this member's");
+  }
   EMBER_ASSIGN_OR_RETURN(std::unique_ptr<Spool> spool, CopySource(source, begun.point(), replica_->data_dir(), stop));
   if (is_open()) {
     EMBER_RETURN_IF_ERROR(replica_->Replace([](const Ledger&) { return absl::OkStatus(); }));

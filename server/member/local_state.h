@@ -24,8 +24,9 @@ class LocalState {
   absl::Status Open();
   // Leaves a follower that ends with record `last`. Returns false if the store has gone beyond that.
   absl::StatusOr<bool> OpenAt(uint64_t last);
-  // Leaves a follower that is a copy of the source. The result holds the records that came meanwhile.
-  absl::StatusOr<std::unique_ptr<Spool>> Copy(Source& source, const std::stop_token& stop);
+  // Leaves a follower that is a copy of the source, whose latest epoch must be `epoch`. The result holds the records
+  // that came meanwhile.
+  absl::StatusOr<std::unique_ptr<Spool>> Copy(Source& source, uint64_t epoch, const std::stop_token& stop);
 
  private:
   LocalState(Replica& replica, std::shared_ptr<const Ledger> closed) : replica_(&replica), closed_(std::move(closed)) {}

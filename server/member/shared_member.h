@@ -45,7 +45,8 @@ class SharedMember {
   // Stops that token, and every later one.
   void StopAssignments();
 
-  // While this is on, the log counts every record as replicated. That is for records that no standby could cut off.
+  // While this is on, the log counts every record as replicated. That is for a restored state, which must be stored
+  // before it can be copied.
   void SetUnlimited(bool unlimited);
 
  private:

@@ -86,10 +86,7 @@ void StandbySession::Pause(Milliseconds pause) const {
 
 void StandbySession::Run() {
   for (absl::Status last; !stop_.stop_requested() && parts_.replica.role() != Role::kFailed;) {
-    const absl::StatusOr<bool> joined = Join();
-    absl::Status status = joined.value_or(false) ? Stream() : joined.status();
-    if (joined.ok() && !*joined) status = Copy("its own journal does not lead to the primary's");
-    if (joined.value_or(false) && CallsForCopy(status)) status = Copy(status.message());
+    const absl::Status status = JoinAndStream();
     if (status.ok() || stop_.stop_requested()) continue;
     LOG_IF(WARNING, std::exchange(last, status) != status) << "cannot be a standby: " << status.message();
     parts_.member.Update([&](const Event& e) { e.member.OnUnfit(serial_, status.message()); });
@@ -97,12 +94,20 @@ void StandbySession::Run() {
   }
 }
 
+absl::Status StandbySession::JoinAndStream() {
+  EMBER_ASSIGN_OR_RETURN(const bool joined, Join());
+  if (!joined) return Copy("its own journal does not lead to the primary's");
+  const absl::Status streamed = Stream();
+  return CallsForCopy(streamed) ? Copy(streamed.message()) : streamed;
+}
+
 absl::StatusOr<bool> StandbySession::Join() {
   v1::ReplicateReply reply;
-  for (; !reply.has_lineage(); Pause(reply.has_lineage() ? Milliseconds(0) : kShortPause)) {
+  while (!reply.has_lineage()) {
     if (stop_.stop_requested()) return absl::CancelledError("the assignment has ended");
     const auto want_lineage = [](v1::ReplicateRequest& request) { request.mutable_lineage(); };
     EMBER_RETURN_IF_ERROR(Exchange(records_client_, want_lineage, reply).status());
+    if (!reply.has_lineage()) Pause(kShortPause);
   }
   // Records that an earlier assignment left on their way are part of the history to compare.
   if (parts_.state.is_open()) EMBER_RETURN_IF_ERROR(parts_.state.Open());
@@ -113,6 +118,7 @@ absl::StatusOr<bool> StandbySession::Join() {
   const uint64_t last = std::exchange(ledger, nullptr)->position().sequence();
   const auto reconcile = [&](const Event& e) { return e.member.Reconcile(serial_, lineage, origin, reply); };
   EMBER_ASSIGN_OR_RETURN(const std::optional<uint64_t> common, parts_.member.Update(reconcile));
+  epoch_ = reply.epoch();
   EMBER_RETURN_IF_ERROR(parts_.on_joined());
   if (!common) return false;
   if (*common < last || !parts_.state.is_open()) {
@@ -122,7 +128,7 @@ absl::StatusOr<bool> StandbySession::Join() {
   if (!opened) return false;
   EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, parts_.replica.Use());
   EMBER_RETURN_IF_ERROR(database->log().MakeDurable(*common));
-  parts_.member.Update([&](const Event& e) { e.member.OnStreaming(serial_, reply.epoch(), *common); });
+  parts_.member.Update([&](const Event& e) { e.member.OnStreaming(serial_, epoch_, *common); });
   return true;
 }
 
@@ -130,7 +136,7 @@ absl::Status StandbySession::Copy(absl::string_view cause) {
   parts_.member.Update([&](const Event& e) { e.member.OnPreparing(serial_); });
   LOG(INFO) << "copying the primary " << primary_ << ": " << cause;
   spool_.reset();
-  EMBER_ASSIGN_OR_RETURN(spool_, parts_.state.Copy(source_, stop_));
+  EMBER_ASSIGN_OR_RETURN(spool_, parts_.state.Copy(source_, epoch_, stop_));
   ++parts_.full_copies;
   return absl::OkStatus();
 }

@@ -37,6 +37,8 @@ class StandbySession {
   BackgroundTask::Pause Beat();
   void ReportJournaled(Database& database);
 
+  // Returns after a copy, so that the new log is compared with the primary's too.
+  absl::Status JoinAndStream();
   // Makes the log a prefix of the primary's, unless it needs a copy first, and then returns false.
   absl::StatusOr<bool> Join();
   absl::Status Copy(absl::string_view cause);
@@ -51,6 +53,8 @@ class StandbySession {
   const uint64_t serial_;
   const std::string primary_;
   const std::stop_token stop_;
+  // The primary's, when the two histories were last compared.
+  uint64_t epoch_ = 0;
   Source source_;
   // From a copy until it has caught up: the records that came meanwhile.
   std::unique_ptr<Spool> spool_;

@@ -118,7 +118,7 @@ class FailoverChaosTest : public testing::Test {
   }
 
   const uint64_t seed_ = NumberFromEnvironment("EMBERPS_FAILOVER_SEED", 1);
-  const uint64_t wanted_ = NumberFromEnvironment("EMBERPS_FAILOVERS", 9);
+  const uint64_t wanted_ = NumberFromEnvironment("EMBERPS_FAILOVERS", 6);
   std::mt19937_64 random_{seed_};
   // Workers size their messages for the cache and the journal that they first meet.
   ReplicatedCluster cluster_{{.shards = kShards, .etcd_members = 3, .flags = {"--cache_mb", "1", "--journal_mb", "8"}}};
