@@ -45,7 +45,8 @@ class Strategy {
 };
 
 struct Options {
-  // "host:port" of every server, in shard order. An element may hold several, with commas between them. A reader
+  // "host:port" of every server, in shard order, or of any servers of a cluster under etcd. An element may hold
+  // several, with commas between them. A reader
   // may give a shard's replicas as "a|b", and moves to the next when one does not answer.
   std::vector<std::string> servers;
   std::optional<int> rank;
