@@ -19,6 +19,9 @@ struct Command {
 
 Command LaunchCommand();
 Command StatusCommand();
+Command WaitCommand();
+Command HandoverCommand();
+Command PromoteCommand();
 Command GetCommand();
 Command DropCommand();
 Command FlagsCommand();

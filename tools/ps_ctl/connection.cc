@@ -19,12 +19,24 @@ std::vector<std::string> GivenServers() {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(Cluster::Origins origins) {
+absl::StatusOr<ServerList> ServerList::Resolve() {
   const Environment environment = Environment::OfProcess();
-  EMBER_ASSIGN_OR_RETURN(const std::vector<std::string> servers, ResolveServers(GivenServers(), environment));
-  EMBER_ASSIGN_OR_RETURN(const CommunicatorSettings settings, ResolveSettings({}, environment, /*read_only=*/true));
-  EMBER_ASSIGN_OR_RETURN(const Connector connector, Connector::From(environment));
-  EMBER_ASSIGN_OR_RETURN(const Directory directory, DiscoverServers(servers, connector, settings, Health()));
+  EMBER_ASSIGN_OR_RETURN(std::vector<std::string> listed, ResolveServers(GivenServers(), environment));
+  EMBER_ASSIGN_OR_RETURN(Connector connector, Connector::From(environment));
+  return ServerList{std::move(listed), std::move(connector)};
+}
+
+absl::Status NeedsEtcd(absl::string_view what) {
+  return absl::FailedPreconditionError(
+      absl::StrCat(what, " needs a cluster with standbys, but these servers were started without --etcd"));
+}
+
+absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(Cluster::Origins origins) {
+  EMBER_ASSIGN_OR_RETURN(const ServerList servers, ServerList::Resolve());
+  EMBER_ASSIGN_OR_RETURN(const CommunicatorSettings settings,
+                         ResolveSettings({}, Environment::OfProcess(), /*read_only=*/true));
+  EMBER_ASSIGN_OR_RETURN(const Directory directory,
+                         DiscoverServers(servers.listed, servers.connector, settings, Health()));
   std::unique_ptr<Connection> connection(new Connection(directory, settings));
   EMBER_RETURN_IF_ERROR(connection->cluster().Reach(origins));
   return connection;

@@ -14,6 +14,18 @@ ABSL_DECLARE_FLAG(bool, json);
 // What the commands share that talk to running servers. They take the flags `servers` and `json`.
 namespace emberps {
 
+// The servers of --servers or the environment, for commands that must work while some of them do not.
+struct ServerList {
+  // Contacts none of them.
+  static absl::StatusOr<ServerList> Resolve();
+
+  std::vector<std::string> listed;
+  Connector connector;
+};
+
+// The error for `what`, such as a command, when the servers are a fixed list.
+absl::Status NeedsEtcd(absl::string_view what);
+
 class Connection {
  public:
   // Connects to the servers of --servers or the environment, and checks that each answers as the right shard.
