@@ -1,4 +1,4 @@
-emberps_tests(ps_ctl_tests)
+emberps_tests(ps_ctl_tests emberps_worker)
 add_dependencies(ps_ctl_tests ps_ctl)
 if(TARGET ps_server)
   add_dependencies(ps_ctl_tests ps_server)
