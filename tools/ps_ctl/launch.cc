@@ -12,7 +12,8 @@
 #include "tools/ps_ctl/local_job.h"
 #include "tools/ps_ctl/supervisor.h"
 
-ABSL_FLAG(int, num_servers, 1, "How many ps_server processes to start.");
+ABSL_FLAG(int, num_servers, 1, "How many shards to start, each with one ps_server and its standbys.");
+ABSL_FLAG(int, standbys, 0, "How many more servers each shard gets, to take over if its primary dies. It needs etcd.");
 ABSL_FLAG(int, num_workers, 1, "How many copies of COMMAND to start. Leave it at 1 for torchrun.");
 ABSL_FLAG(std::string, data_dir, "",
           "Keeps each server's tables and log in this folder, for a later job with as many servers. Without it they go "
@@ -32,25 +33,33 @@ constexpr const char* kUsage = R"(Usage: ps_ctl launch [flags] [ps_server flags]
 Runs a whole job on this machine: starts the servers, runs the workers to their end, and stops the
 servers. If a worker fails or a server dies, the job ends. No process is left behind.
 
+With --standbys it also starts an etcd on loopback, and runs the workers once every server is in
+sync. A server that dies is then restarted, and the job goes on.
+
 Each worker gets EMBERPS_SERVERS, EMBERPS_JOB_ID and torchrun's variables (RANK, WORLD_SIZE,
 LOCAL_RANK, MASTER_ADDR, MASTER_PORT and so on). COMMAND is looked for on PATH, then beside ps_ctl.
 Flags that are not listed here go to every server; see ps_server --help.
 
 Example: ps_ctl launch --num_servers 2 --num_workers 4 --cache_mb 256 -- ps_train --train clicks.csv)";
 
-absl::Status CheckCount(absl::string_view flag, int count, int64_t most) {
-  if (count >= 1 && count <= most) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("--", flag, " must be from 1 to ", most, ", not ", count));
+absl::Status CheckCount(absl::string_view flag, int count, int least, int64_t most) {
+  if (count >= least && count <= most) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("--", flag, " must be from ", least, " to ", most, ", not ", count));
 }
 
 absl::Status Validate(const JobPlan& plan) {
-  EMBER_RETURN_IF_ERROR(CheckCount("num_servers", plan.num_servers, kMaxServers));
-  EMBER_RETURN_IF_ERROR(CheckCount("num_workers", plan.num_workers, kMaxWorkers));
+  EMBER_RETURN_IF_ERROR(CheckCount("num_servers", plan.num_servers, 1, kMaxServers));
+  EMBER_RETURN_IF_ERROR(CheckCount("num_workers", plan.num_workers, 1, kMaxWorkers));
+  EMBER_RETURN_IF_ERROR(CheckCount("standbys", plan.standbys, 0, kMaxStandbys));
   if (plan.command.empty()) return absl::InvalidArgumentError("launch needs the workers' command after \"--\"");
   for (const std::string& flag : plan.server_flags) {
     const std::string name = flag.substr(0, flag.find('='));
     if (name == "--shard" || name == "-shard") {
       return absl::InvalidArgumentError("launch sets --shard itself; use --num_servers");
+    }
+    for (const std::string own : {"-etcd", "-cluster", "-listen", "-advertise"}) {
+      if (plan.standbys == 0 || (name != own && name != "-" + own)) continue;
+      return absl::InvalidArgumentError(absl::StrCat("with --standbys, launch sets -", own, " itself"));
     }
   }
   return absl::OkStatus();
@@ -98,6 +107,7 @@ void ShareCredentials(JobPlan& plan) {
 absl::StatusOr<int> Launch(const CommandArguments& arguments) {
   const std::string data_dir = absl::GetFlag(FLAGS_data_dir);
   JobPlan plan{.num_servers = absl::GetFlag(FLAGS_num_servers),
+               .standbys = absl::GetFlag(FLAGS_standbys),
                .num_workers = absl::GetFlag(FLAGS_num_workers),
                .server_flags = arguments.forwarded,
                .command = arguments.words,
@@ -118,7 +128,8 @@ Command LaunchCommand() {
   return {.name = "launch",
           .summary = "Runs servers and workers on this machine.",
           .syntax = {.usage = kUsage,
-                     .flags = {"num_servers", "num_workers", "data_dir", "token_file", "tls_cert", "tls_key", "tls_ca"},
+                     .flags = {"num_servers", "standbys", "num_workers", "data_dir", "token_file", "tls_cert",
+                               "tls_key", "tls_ca"},
                      .forwards = true},
           .run = Launch};
 }

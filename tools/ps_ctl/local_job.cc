@@ -4,23 +4,19 @@
 #include <optional>
 #include <set>
 
-#include "absl/time/clock.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "config/command_line.h"
 #include "tools/ps_ctl/descendants.h"
 #include "tools/ps_ctl/job_environment.h"
-#include "tools/ps_ctl/log_relay.h"
+#include "tools/ps_ctl/local_servers.h"
 #include "tools/support/child_process.h"
-#include "tools/support/server_process.h"
 
 namespace emberps {
 namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(100);
 constexpr absl::Duration kWorkerGrace = absl::Seconds(5);
-// How long a server may take to start or to stop, either of which may move a large table.
-constexpr absl::Duration kServerTimeout = absl::Hours(1);
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> StartFromPathOrBeside(ChildProcess::Options options) {
   absl::StatusOr<std::unique_ptr<ChildProcess>> process = ChildProcess::Start(options);
@@ -33,72 +29,25 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> StartFromPathOrBeside(ChildProcess
 
 class LocalJob {
  public:
-  LocalJob(const JobPlan& plan, Supervisor& supervisor) : plan_(plan), supervisor_(supervisor) {}
+  LocalJob(const JobPlan& plan, Supervisor& supervisor)
+      : plan_(plan), supervisor_(supervisor), servers_(plan, supervisor) {}
 
   absl::Status Run() {
-    EMBER_RETURN_IF_ERROR(StartServers());
-    EMBER_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, AwaitServers());
-    EMBER_RETURN_IF_ERROR(StartWorkers(addresses));
+    EMBER_RETURN_IF_ERROR(servers_.Start());
+    EMBER_RETURN_IF_ERROR(StartWorkers(servers_.addresses()));
     return AwaitWorkers();
   }
 
   // Workers go first, so that they can still flush what they hold.
   absl::Status Stop() {
-    EndDescendants(supervisor_.orphaned() ? absl::ZeroDuration() : kWorkerGrace, RunningServers());
+    EndDescendants(supervisor_.orphaned() ? absl::ZeroDuration() : kWorkerGrace, servers_.RunningPids());
     workers_.clear();
-    if (!served_) return absl::OkStatus();
-    absl::Status status;
-    // Servers with nothing to write back are killed with this object.
-    for (size_t i = 0; plan_.keep_data && i < servers_.size(); ++i) {
-      const absl::Status stopped = servers_[i]->Stop(kServerTimeout);
-      if (i != dead_server_) status.Update(OfServer(i, stopped));
-    }
-    for (LogRelay& log : logs_) log.Relay();
-    return status;
+    return servers_.Stop();
   }
 
   int failure_code() const { return failure_code_; }
 
  private:
-  static absl::Status OfServer(size_t i, const absl::Status& status) {
-    return WithContext(status, absl::StrCat("server ", i));
-  }
-
-  absl::Status StartServers() {
-    for (int i = 0; i < plan_.num_servers; ++i) {
-      const std::string data_dir = plan_.folder / absl::StrCat("server-", i);
-      ServerProcess::Options options{.flags = {"--data_dir=" + data_dir, "--listen=127.0.0.1:0",
-                                               "--checkpoint_dir=" + (plan_.folder / "checkpoints").string(),
-                                               absl::StrCat("--shard=", i, "/", plan_.num_servers)},
-                                     .environment = WithoutOtherLaunchers(),
-                                     .log_file = data_dir + ".log"};
-      options.flags.insert(options.flags.end(), plan_.server_flags.begin(), plan_.server_flags.end());
-      logs_.emplace_back(options.log_file, absl::StrCat("server ", i));
-      EMBER_ASSIGN_OR_RETURN(auto server, ServerProcess::StartWithoutWaiting(options));
-      servers_.push_back(std::move(server));
-    }
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<std::vector<std::string>> AwaitServers() {
-    const absl::Time deadline = absl::Now() + kServerTimeout;
-    std::vector<std::string> addresses;
-    while (addresses.size() < servers_.size()) {
-      const size_t i = addresses.size();
-      const absl::Status status = servers_[i]->WaitUntilListening(kTick);
-      if (status.ok()) {
-        addresses.push_back(servers_[i]->address());
-      } else if (!absl::IsDeadlineExceeded(status)) {
-        return OfServer(i, status);
-      } else if (absl::Now() >= deadline) {
-        return OfServer(i, absl::DeadlineExceededError("not listening after " + absl::FormatDuration(kServerTimeout)));
-      }
-      EMBER_RETURN_IF_ERROR(supervisor_.Wait(absl::ZeroDuration()));
-    }
-    served_ = true;
-    return addresses;
-  }
-
   absl::Status StartWorkers(const std::vector<std::string>& addresses) {
     EMBER_ASSIGN_OR_RETURN(const auto environments, WorkerEnvironments(addresses, plan_.num_workers));
     for (EnvironmentChanges environment : environments) {
@@ -114,32 +63,13 @@ class LocalJob {
   absl::Status AwaitWorkers() {
     while (true) {
       EMBER_RETURN_IF_ERROR(supervisor_.Wait(kTick));
-      for (LogRelay& log : logs_) log.Relay();
       // Servers come first: a dead one is the likely cause of a worker's failure.
-      EMBER_RETURN_IF_ERROR(CheckServers());
+      EMBER_RETURN_IF_ERROR(servers_.Supervise());
       EMBER_ASSIGN_OR_RETURN(std::set<pid_t> running, RunningWorkers());
       if (running.empty()) return absl::OkStatus();
-      for (const auto& server : servers_) running.insert(server->pid());
+      running.merge(servers_.RunningPids());
       ReapOrphans(running);
     }
-  }
-
-  absl::Status CheckServers() {
-    for (size_t i = 0; i < servers_.size(); ++i) {
-      if (const absl::Status status = servers_[i]->CheckRunning(); !status.ok()) {
-        dead_server_ = i;
-        return OfServer(i, status);
-      }
-    }
-    return absl::OkStatus();
-  }
-
-  std::set<pid_t> RunningServers() {
-    std::set<pid_t> running;
-    for (const auto& server : servers_) {
-      if (server->CheckRunning().ok()) running.insert(server->pid());
-    }
-    return running;
   }
 
   // Fails if a worker has failed.
@@ -161,11 +91,8 @@ class LocalJob {
 
   const JobPlan& plan_;
   Supervisor& supervisor_;
-  std::vector<std::unique_ptr<ServerProcess>> servers_;
-  std::vector<LogRelay> logs_;
+  LocalServers servers_;
   std::vector<std::unique_ptr<ChildProcess>> workers_;
-  bool served_ = false;
-  std::optional<size_t> dead_server_;  // Already reported.
   int failure_code_ = 1;
 };
 

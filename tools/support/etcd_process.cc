@@ -77,6 +77,16 @@ std::string EtcdProcess::endpoints() const {
   return absl::StrJoin(members_, ",", [](std::string* out, const Member& member) { *out += member.client.address(); });
 }
 
+std::optional<pid_t> EtcdProcess::pid(size_t member) const {
+  return members_[member].process ? std::optional(members_[member].process->pid()) : std::nullopt;
+}
+
+absl::Status EtcdProcess::CheckRunning(size_t member) {
+  const std::optional<ProcessEnd> end = members_[member].process ? members_[member].process->Poll() : std::nullopt;
+  if (!end) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat("etcd ", end->ToString(), "; see ", Quoted(LogPath(member).string())));
+}
+
 void EtcdProcess::Kill(size_t member) {
   members_[member].process = nullptr;
   members_[member].frozen = false;
@@ -172,9 +182,7 @@ absl::StatusOr<std::vector<size_t>> EtcdProcess::MembersThatSay(const std::strin
   std::vector<size_t> found;
   for (size_t i = 0; i < members_.size(); ++i) {
     if (!members_[i].awake()) continue;
-    if (const std::optional<ProcessEnd> end = members_[i].process->Poll()) {
-      return absl::UnavailableError(absl::StrCat("etcd ", end->ToString(), "; see ", Quoted(LogPath(i).string())));
-    }
+    EMBER_RETURN_IF_ERROR(CheckRunning(i));
     if (absl::StrContains(FetchPage(members_[i].http.number, path), text)) found.push_back(i);
   }
   return found;

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,11 @@ class EtcdProcess {
   // A member's HOST:PORT for clients, and all of them as a value of --etcd.
   std::string endpoint(size_t member) const { return members_[member].client.address(); }
   std::string endpoints() const;
+
+  // Nothing after Kill.
+  std::optional<pid_t> pid(size_t member) const;
+  // Unavailable if the member has ended other than by Kill.
+  absl::Status CheckRunning(size_t member);
 
   // Sends SIGKILL and waits.
   void Kill(size_t member);

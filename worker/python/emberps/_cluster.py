@@ -19,6 +19,7 @@ class LocalCluster:
     """Runs `ps_server` processes on free loopback ports, through `ps_ctl launch`. They never outlive this process.
 
     `data_dir` keeps the tables and checkpoints for a later cluster of the same size; without it they are temporary.
+    `standbys` gives each shard that many more servers, which take over if its primary dies. It needs `etcd` on PATH.
     Other keywords are flags of `ps_server`, such as `cache_mb=256`.
     """
 
@@ -26,9 +27,10 @@ class LocalCluster:
         self,
         num_servers: int = 1,
         data_dir: str | os.PathLike[str] | None = None,
+        standbys: int = 0,
         **server_flags: str | int | os.PathLike[str] | None,
     ) -> None:
-        flags = {"num_servers": num_servers, "data_dir": data_dir, **server_flags}
+        flags = {"num_servers": num_servers, "data_dir": data_dir, "standbys": standbys, **server_flags}
         launch = _Launch([f"--{name}={value}" for name, value in flags.items() if value is not None])
         # Not tied to this object's life, since clients know only the addresses.
         atexit.register(launch.stop)
@@ -84,11 +86,12 @@ class _Launch:
     def stop(self) -> None:
         if os.getpid() != self._owner or not self.servers:
             return
-        servers, self.servers = ",".join(self.servers), []
+        servers, self.servers = set(self.servers), []
         try:
             # Left open, they would spend their whole deadline on leaving servers that are gone.
             for client in open_clients():
-                if client._servers == servers:
+                # With standbys, a client may have been given any of the servers.
+                if servers.issuperset(client._servers.split(",")):
                     client._end(cleanly=self._process.poll() is None)
         finally:
             code = self._wait()
