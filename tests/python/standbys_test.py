@@ -16,7 +16,8 @@ def test_training_goes_on_through_a_handover():
     with emberps.LocalCluster(num_servers=2, standbys=1, cache_mb=32) as cluster:
         members = control(cluster.servers[-1:], "status")["servers"]
         assert sorted(member["address"] for member in members) == sorted(cluster.servers)
-        assert [(member["role"], member["in_sync"]) for member in members] == [("training", True), ("standby", True)] * 2
+        assert [member["role"] for member in members] == ["training", "standby"] * 2
+        assert all(member["in_sync"] for member in members)
         with emberps.connect(cluster.servers, mode="sync") as ps:
             table = ps.sparse_table("t", 1, optimizer=emberps.SGD(lr=1), initializer=emberps.Zeros())
             for shard in "01":

@@ -148,7 +148,7 @@ absl::Status LocalServers::AwaitInSync() {
   const auto is_ready = [&](const ClusterView& view) { return view.CheckEveryShard(plan_.standbys + 1); };
   const absl::Time deadline = absl::Now() + kServerTimeout;
   for (absl::Time next_notice = absl::Now() + kNoticePeriod;;) {
-    const absl::Status status = poller_->Await(is_ready, Clock::now()).status();
+    absl::Status status = poller_->Await(is_ready, Clock::now()).status();
     for (Server& server : servers_) {
       if (const absl::Status running = server.process->CheckRunning(); !running.ok()) {
         server.process = nullptr;
@@ -183,7 +183,7 @@ absl::Status LocalServers::SuperviseServer(Server& server) {
     if (!server.restarts.TakeDue()) return absl::OkStatus();
     EMBER_ASSIGN_OR_RETURN(server.process, ServerProcess::StartWithoutWaiting(server.options));
   }
-  const absl::Status running = WithContext(server.process->CheckRunning(), server.label);
+  absl::Status running = WithContext(server.process->CheckRunning(), server.label);
   if (running.ok()) return running;
   server.process = nullptr;
   if (!etcd_) return running;

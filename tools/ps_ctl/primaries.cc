@@ -86,7 +86,7 @@ absl::StatusOr<ClusterView::Member> AwaitNewPrimary(ClusterPoller& poller, uint3
   Deadline give_up = start + attempt;
   const auto has_taken_over = [&](const ClusterView& view) {
     const ClusterView::Member* primary = view.PrimaryOf(shard);
-    const absl::Status led = view.CheckShard(shard, /*copies=*/0);
+    absl::Status led = view.CheckShard(shard, /*copies=*/0);
     if (primary != nullptr && is_wanted(primary->address) && primary->term > term) {
       give_up = Clock::now() + attempt;
       return led;

@@ -42,7 +42,7 @@ class LaunchStandbysTest : public testing::Test {
 
   ProgramResult Finish(RunningProgram& job) const {
     files_.Write("done", "");
-    const ProgramResult result = job.Wait();
+    ProgramResult result = job.Wait();
     EXPECT_EQ(result.exit_code, 0) << result;
     return result;
   }
