@@ -51,7 +51,11 @@ case $name in
   hosts | soak)
     scripts/install_packages.sh build test hosts
     scripts/build.sh --with-tests emberps_python
-    isolated_tests "tests/hosts/${name/hosts/faults}_test.py" "$@"
+    if [[ $name == soak ]]; then
+      isolated_tests tests/hosts/soak_test.py "$@"
+    else
+      isolated_tests tests/hosts/{faults,partitions}_test.py "$@"
+    fi
     ;;
   deploy)
     scripts/install_packages.sh build test package hosts deploy

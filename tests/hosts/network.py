@@ -93,7 +93,7 @@ class Network(contextlib.ExitStack):
         number = next(self._numbers)
         self._holders[name] = holder
         self._addresses[name] = address = f"{GATEWAY[:-1]}{number}"
-        link = f"host{holder.pid}"
+        link = self._link(name)
         run(
             "ip", "link", "add", link, "up", "master", self._bridge, "type", "veth", "peer", "eth0", "netns", holder.pid
         )
@@ -117,17 +117,33 @@ class Network(contextlib.ExitStack):
 
     def drop_packets(self, host, percent=100):
         """Loses that share of the host's IP packets each way, without a word to their senders."""
-        link = f"host{self._holders[host].pid}"
+        link = self._link(host)
         chance = f"numgen random mod 100 < {percent}" if percent < 100 else ""
         rules = "".join(f"{side} {link} ether type ip {chance} counter drop;" for side in ("iifname", "oifname"))
         run("nft", f"table bridge {link} {{ chain losses {{ type filter hook forward priority 0; {rules} }}; }}")
 
     def heal(self, host):
         """Returns how many packets were lost."""
-        table = ["table", "bridge", f"host{self._holders[host].pid}"]
-        words = run("nft", "list", *table).split()
-        run("nft", "delete", *table)
+        return self._delete_rules(self._link(host))
+
+    def cut(self, paths):
+        """Loses every IP packet from `sender` to `receiver`, for each such pair of hosts, all from the same moment."""
+        pairs = ", ".join({f"{self._link(sender)} . {self._link(receiver)}" for sender, receiver in paths})
+        rule = f"iifname . oifname {{ {pairs} }} ether type ip counter drop;"
+        run("nft", f"table bridge cut {{ chain losses {{ type filter hook forward priority 0; {rule} }}; }}")
+
+    def mend(self):
+        """Ends the cut, and returns how many packets were lost."""
+        return self._delete_rules("cut")
+
+    @staticmethod
+    def _delete_rules(table):
+        words = run("nft", "list", "table", "bridge", table).split()
+        run("nft", "delete", "table", "bridge", table)
         return sum(int(count) for word, count in itertools.pairwise(words) if word == "packets")
+
+    def _link(self, host):
+        return f"host{self._holders[host].pid}"
 
     def _enter(self, host):
         return ["nsenter", f"--net=/proc/{self._holders[host].pid}/ns/net"]

@@ -1,4 +1,4 @@
-"""`./dev check release`: the tree's and the release's worker libraries, each on the servers of both."""
+"""`./dev check release`: the tree's and the release's worker libraries, each on the servers of both; then etcd."""
 
 import itertools
 import os
@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import commits
+import release_under_etcd
 from alternation import run_once
 from programs import BIN, portable_job
 
@@ -27,6 +28,7 @@ def main() -> None:
         checksums.add(checksum)
     if len(checksums) > 1:
         sys.exit("dev: the checksums differ, so sync does not give the same bits as the release")
+    release_under_etcd.check(sides["the release"], MODES)
 
 
 if __name__ == "__main__":
