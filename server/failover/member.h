@@ -21,6 +21,9 @@ namespace emberps::server {
 //  - It brings the log in line with the assignment.
 // After every call, and before the next, the log takes up replication_limit(). state() is stored before a request goes
 // to etcd, and before the log is changed for an assignment.
+//
+// Under fsync a member stays trusted after a power loss, and may lead again without its unsynced records. So the driver
+// caps at its own last synced record the log's watermark, RecordAcknowledged, and the `replicated` of each reply.
 class Member {
  public:
   struct Options {
@@ -38,9 +41,10 @@ class Member {
   const v1::ShardRecord& record() const { return etcd_.record(); }
   // Whether the record lists this run.
   bool registered() const;
-  // As in ShardRecord.Member and LogState.
+  // As in ShardRecord.Member.
   bool HoldsData() const;
-  bool pristine() const { return log_.pristine; }
+  // As of the last call that was given one.
+  const LogState& log() const { return log_; }
 
   // `log` is as of the call, here and below.
   void Tick(const LogState& log, Clock::time_point now);
