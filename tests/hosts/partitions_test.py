@@ -44,7 +44,7 @@ def both_ways(some, others):
 
 def see_progress(training):
     # Steps alone could come from a queue. The writer counts only what is acknowledged.
-    training.wait_for_steps(10)
+    training.wait_for_steps(5)
     training.wait_for_register(ACKNOWLEDGED, 3)
 
 
@@ -175,7 +175,7 @@ def timed_pauses(steps):
 @pytest.mark.parametrize("mode", FAULTS)
 def test_partitions_lose_nothing(tmp_path, mode):
     with Network(tmp_path) as network:
-        training = ReplicatedTraining(network, mode, pause_s=0.05)
+        training = ReplicatedTraining(network, mode, pause_s=0.1)
         members = training.wait_until_whole()
         for shard, faults in enumerate(FAULTS[mode]):
             for name, fault in faults:

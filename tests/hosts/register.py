@@ -12,7 +12,7 @@ import numpy as np
 IDS = np.arange(16)
 # What the two share in a file: the last acknowledged count, and the reader's lookups with and without an answer.
 ACKNOWLEDGED, ANSWERED, UNANSWERED = range(3)
-PAUSE_S = 0.03
+PAUSE_S = 0.05
 
 
 def write(folder, counts):

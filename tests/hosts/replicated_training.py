@@ -2,13 +2,15 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import numpy as np
+from emberps._programs import program
 
 import register
 from etcd import ENDPOINTS, Etcd
-from network import wait_for
+from network import PATIENCE_S, wait_for
 from training import PORT, Training
 
 SHARDS = [[f"server-{shard}{member}.test" for member in "ab"] for shard in range(2)]
@@ -36,20 +38,20 @@ class ReplicatedTraining(Training):
         flags = ["--cache_mb=2", "--journal_mb=128", f"--shard={shard}/{len(SHARDS)}"]
         return [*flags, f"--etcd={ENDPOINTS}", "--cluster=hosts", f"--advertise={host}:{PORT}"]
 
-    def members(self):
-        """What `ps_ctl status` says of each host."""
-        servers = json.loads(self.control("status", "--json"))["servers"]
-        return {server["address"].removesuffix(f":{PORT}"): server for server in servers}
-
     def wait_until_whole(self):
-        """Returns members(), once they are all in sync and reach a healthy etcd."""
+        """Returns what `ps_ctl status` says of each host, once they are all in sync and reach a healthy etcd."""
 
         def whole():
-            self.control("wait", "--copies=2", "--timeout=100")
-            members = self.members()
-            well = all(each["in_sync"] and each["active"] and not each["etcd_error"] for each in members.values())
-            return members if well else None
+            self.check_running()
+            # The command fails for as long as a shard has no primary that takes calls.
+            command = [program("ps_ctl"), "--servers", self.addresses, "status", "--json"]
+            status = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, timeout=PATIENCE_S)
+            servers = json.loads(status.stdout)["servers"] if status.returncode == 0 else []
+            well = [each for each in servers if each["in_sync"] and each["active"] and not each["etcd_error"]]
+            members = {each["address"].removesuffix(f":{PORT}"): each for each in well}
+            return members if members.keys() == set(self.servers) else None
 
+        self.control("wait", "--copies=2", "--timeout=100")
         self.etcd.wait_until_healthy()
         return wait_for("every member to be in sync and to reach etcd", whole)
 
