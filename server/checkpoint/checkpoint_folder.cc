@@ -115,7 +115,7 @@ absl::Status CheckpointFolder::Create() const {
   return MakeDirectory(path_);
 }
 
-absl::Status CheckpointFolder::Publish(v1::Manifest manifest) const {
+absl::Status CheckpointFolder::Publish(v1::Manifest manifest, absl::FunctionRef<absl::Status()> last_check) const {
   manifest.set_format_version(kManifestVersion);
   manifest.set_time(absl::ToUnixMicros(absl::Now()));
   EMBER_RETURN_IF_ERROR(ValidateManifest(manifest));
@@ -128,6 +128,7 @@ absl::Status CheckpointFolder::Publish(v1::Manifest manifest) const {
     }
     EMBER_RETURN_IF_ERROR(OpenParts(manifest, shard).status());
   }
+  EMBER_RETURN_IF_ERROR(last_check());
   return WriteManifestFile(path_ / kManifestFile, manifest);
 }
 

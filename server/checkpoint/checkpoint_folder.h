@@ -49,8 +49,8 @@ class CheckpointFolder {
   // ALREADY_EXISTS if there is a checkpoint of this name, even a damaged one.
   absl::Status CheckFree() const;
   absl::Status Create() const;
-  // Checks that the parts are here, and writes the manifest.
-  absl::Status Publish(v1::Manifest manifest) const;
+  // Checks that the parts are here, and writes the manifest unless `last_check` then fails.
+  absl::Status Publish(v1::Manifest manifest, absl::FunctionRef<absl::Status()> last_check) const;
   // Removes the parts that `kept` does not list, and the folder if that empties it. Others' files stay.
   absl::Status RemovePartsExcept(const v1::Manifest& kept) const;
   // Removes the parts of these saves that no manifest here lists, of one shard or of all.

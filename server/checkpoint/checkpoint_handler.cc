@@ -150,8 +150,10 @@ absl::Status CheckpointHandler::Publish(const CheckpointFolder& folder, const Re
     turn_->publishing = false;
   };
   EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.UseAsPrimary());
-  EMBER_RETURN_IF_ERROR(CheckLease());
-  return AsFinal(PublishSave(*database, folder, request, reply));
+  absl::Status lease;
+  const absl::Status outcome = PublishSave(
+      *database, folder, request, [&] { return lease = CheckLease(); }, reply);
+  return lease.ok() ? AsFinal(outcome) : lease;
 }
 
 absl::Status CheckpointHandler::Restore(const CheckpointFolder& folder, const Request& request, Reply& reply,

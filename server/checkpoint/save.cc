@@ -165,7 +165,7 @@ absl::Status SaveShard(Database& database, const std::filesystem::path& root, co
 }
 
 absl::Status PublishSave(Database& database, const CheckpointFolder& folder, const v1::CheckpointRequest& request,
-                         v1::CheckpointReply& reply) {
+                         absl::FunctionRef<absl::Status()> check_lease, v1::CheckpointReply& reply) {
   EMBER_ASSIGN_OR_RETURN(const Retention retention, Retention::Read(folder.root()));
   if (!folder.ReadManifest(request.operation()).ok()) {
     v1::Manifest manifest = request.publish().manifest();
@@ -174,13 +174,15 @@ absl::Status PublishSave(Database& database, const CheckpointFolder& folder, con
     manifest.set_generation(retention.GenerationOf(manifest));
     EMBER_RETURN_IF_ERROR(request.publish().overwrite() ? retention.CheckOverwrite(folder.name(), manifest)
                                                         : folder.CheckFree());
-    EMBER_RETURN_IF_ERROR(folder.Publish(std::move(manifest)));
+    EMBER_RETURN_IF_ERROR(folder.Publish(std::move(manifest), check_lease));
   }
   EMBER_ASSIGN_OR_RETURN(const v1::Manifest published, folder.ReadManifest(request.operation()));
   *reply.add_checkpoints() = folder.Summarize(published);
 
   // The checkpoint is complete, whatever becomes of the old ones.
+  EMBER_RETURN_IF_ERROR(check_lease());
   absl::Status removed = folder.RemovePartsExcept(published);
+  EMBER_RETURN_IF_ERROR(check_lease());
   const absl::StatusOr<size_t> spared = retention.Prune(folder.name(), published, request.publish().keep());
   removed.Update(spared.status());
   removed.Update(CheckpointFolder::Sweep(folder.root()));

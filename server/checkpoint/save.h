@@ -19,8 +19,9 @@ absl::Status SaveShard(Database& database, const std::filesystem::path& root, co
 
 // For shard 0: makes the checkpoint exist, unless it does, and then removes those that it replaces. Failing to remove
 // them is only a warning in `reply`.
+// `check_lease` runs before each step that would harm the checkpoints of a later primary.
 absl::Status PublishSave(Database& database, const CheckpointFolder& folder, const v1::CheckpointRequest& request,
-                         v1::CheckpointReply& reply);
+                         absl::FunctionRef<absl::Status()> check_lease, v1::CheckpointReply& reply);
 
 // Removes the parts and links that a save has put in `folder`, of one shard or of all, unless it has been published.
 // Nothing may publish it from now on.

@@ -88,7 +88,7 @@ std::optional<Member::EtcdRequest> Member::NextEtcdRequest(const LogState& log, 
 RecordTracker::Pace Member::PollingPace(Clock::time_point now) const {
   if (now < hand_over_until_ && !etcd_.IsFresh(now)) return RecordTracker::Pace::kAtOnce;
   const bool urgent =
-      retiring_ || now < promote_until_ || (primary_ && !leads()) || (standby_ && standby_->expects_change());
+      IsLeaving() || now < promote_until_ || (primary_ && !leads()) || (standby_ && standby_->expects_change());
   return urgent ? RecordTracker::Pace::kQuick : RecordTracker::Pace::kSlow;
 }
 
@@ -122,12 +122,12 @@ void Member::UpdateRole(Clock::time_point now) {
       primary_.reset();
     } else if (now < hand_over_until_ && etcd_.IsFresh(now) && primary_->CanHandOver()) {
       hand_over_until_ = Clock::time_point::min();
-      primary_->Drain(/*stays=*/!retiring_);
+      primary_->Drain(/*stays=*/!IsLeaving());
       Assign(Assignment::Kind::kIdle);
     }
     if (primary_) return;
   }
-  if (named && record().term() > led_term_ && surroundings_.current && !retiring_) return Lead();
+  if (named && record().term() > led_term_ && surroundings_.current && !IsLeaving()) return Lead();
   if (record().version() == 0 && !standby_ && assignment_.kind == Assignment::Kind::kIdle) return;
   const bool same =
       standby_ && standby_->term() == record().term() && standby_->primary_run() == record().primary_run();
@@ -192,7 +192,7 @@ bool Member::Revise(v1::ShardRecord& next) {
 }
 
 bool Member::Campaign(v1::ShardRecord& next, Clock::time_point now) const {
-  if (primary_ || retiring_ || !surroundings_.current) return false;
+  if (primary_ || IsLeaving() || !surroundings_.current) return false;
   if (now < promote_until_) {
     if (now < granted_until_) return false;
     TakeTermAlone(next);
@@ -305,7 +305,7 @@ std::optional<v1::ReplicateRequest> Member::MakeReport() const {
   if (assignment_.kind != Assignment::Kind::kFollow || !announced_ || last_tick_ < promote_until_) return std::nullopt;
   if (fenced_ && options_.omitted != Rule::kFenceBeforePromoting) return std::nullopt;
   v1::ReplicateRequest report = standby_->MakeReport();
-  if (retiring_) report.set_state(v1::ReplicateRequest::UNFIT);
+  if (IsLeaving()) report.set_state(v1::ReplicateRequest::UNFIT);
   return report;
 }
 
@@ -380,7 +380,7 @@ absl::Status Member::Promote(uint64_t term, Clock::time_point now) {
   if (primary_ && primary_->term() > term) return absl::OkStatus();
   if (!etcd_.error().empty()) return absl::FailedPreconditionError("a promotion needs etcd: " + etcd_.error());
   if (!surroundings_.current) return absl::FailedPreconditionError("it is a spare");
-  if (retiring_) return absl::FailedPreconditionError("it is stopping, or has failed");
+  if (IsLeaving()) return absl::FailedPreconditionError("it is stopping, or has failed");
   if (IsTrusted()) {
     return absl::FailedPreconditionError(
         primary_ ? "it is the primary already"
@@ -396,8 +396,18 @@ absl::Status Member::Promote(uint64_t term, Clock::time_point now) {
 }
 
 void Member::Retire(Clock::time_point now) {
-  // A primary that cannot hand over goes on until the server stops.
-  if (!std::exchange(retiring_, true) && leads()) HandOver(primary_->term(), now).IgnoreError();
+  stopping_ = true;
+  TryToHandOver(now);
+}
+
+void Member::OnHealth(bool broken, Clock::time_point now) {
+  broken_ = broken;
+  if (broken && !stopping_) TryToHandOver(now);
+}
+
+void Member::TryToHandOver(Clock::time_point now) {
+  // A primary that cannot hand over goes on as well as it can.
+  if (leads() && now >= hand_over_until_) HandOver(primary_->term(), now).IgnoreError();
 }
 
 bool Member::retired() const {
@@ -437,10 +447,13 @@ void Member::Describe(v1::MemberStatus& status, Clock::time_point now) const {
   status.set_error(error_);
   const bool hears = standby_ && standby_->hears_primary();
   if (standby_) status.set_lag_records(standby_->lag_records());
-  status.set_active(hears ? standby_->state() == v1::ReplicateRequest::STREAMING && !retiring_ : CheckLease(now).ok());
+  status.set_active(hears ? standby_->state() == v1::ReplicateRequest::STREAMING && !IsLeaving()
+                          : CheckLease(now).ok());
   if (!error_.empty() || !surroundings_.current) return;
   if (IsAheadOfRecord() || (standby_ && standby_->SuspectsPrimary(/*eager=*/true, now))) {
     status.set_error(ExplainIdleness());
+  } else if (broken_) {
+    status.set_error("its journal or its store has failed, and it must be restarted");
   } else if (leads()) {
     status.set_error(std::string(CheckCopies().message()));
   }

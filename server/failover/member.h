@@ -131,8 +131,10 @@ class Member {
   // The actions of AdministerRequest.
   absl::Status HandOver(uint64_t term, Clock::time_point now);
   absl::Status Promote(uint64_t term, Clock::time_point now);
-  // The server is about to stop, or has failed. It hands over or asks to be removed, and takes no further term.
+  // The server is about to stop. It hands over or asks to be removed, and takes no further term.
   void Retire(Clock::time_point now);
+  // The same for as long as its log is `broken`, which a fresh copy may mend. A primary keeps trying to hand over.
+  void OnHealth(bool broken, Clock::time_point now);
   // Whether nobody would have to wait for it to be missed.
   bool retired() const;
 
@@ -143,6 +145,8 @@ class Member {
  private:
   // Whether etcd has lost terms that this member has been in.
   bool IsAheadOfRecord() const { return HoldsData() && state_.term() > record().term(); }
+  bool IsLeaving() const { return stopping_ || broken_; }
+  void TryToHandOver(Clock::time_point now);
   bool IsTrusted() const;
   bool IsNamedPrimary() const;
   // Whether a shard that no client has changed would hide data that exists elsewhere.
@@ -192,7 +196,8 @@ class Member {
   // An operator's requests hold until these times.
   Clock::time_point hand_over_until_ = Clock::time_point::min();
   Clock::time_point promote_until_ = Clock::time_point::min();
-  bool retiring_ = false;
+  bool stopping_ = false;
+  bool broken_ = false;
 };
 
 }  // namespace emberps::server

@@ -133,6 +133,8 @@ void Primary::Advance(uint64_t appended) {
   if (best == 0) return;
   if (handing_over_for_ <= kLongestDrain && !(last_record_ && peers_.at(best).journaled >= *last_record_)) return;
   successor_ = best;
+  // A member that is still ending its calls could not follow yet, and the successor would wait for it.
+  stays_ &= last_record_.has_value();
   phase_ = Phase::kResigned;
 }
 

@@ -102,7 +102,7 @@ BackgroundTask::Pause ClusterMember::Tick() {
   // Another member can do what this one no longer can.
   const bool broken = replica_.NeedsRestart();
   member_->Update([&](const MemberEvent& e) {
-    if (broken) e.member.Retire(e.now);
+    e.member.OnHealth(broken, e.now);
     e.member.Tick(e.log, e.now);
   });
   return kHeartbeatPeriod / 4;

@@ -194,7 +194,7 @@ absl::Status Journal::Append(uint64_t sequence, FrameHeader header, absl::Span<c
   absl::Status written = segment->file.WriteAt(offset, frame);
   const absl::Status undone = written.ok() ? written : segment->file.Truncate(offset);
   lock.Lock();
-  broken_.Update(WithContext(undone, kBroken));
+  BreakOn(undone);
   EMBER_RETURN_IF_ERROR(written);
   segment->bytes += header.frame_bytes();
   segment->unsynced = true;
@@ -214,7 +214,7 @@ absl::Status Journal::Sync(uint64_t sequence) {
   if (sequence <= synced_) return absl::OkStatus();
   const absl::Status status = SyncSegments();
   const MutexLock lock(mutex_);
-  broken_.Update(WithContext(status, kBroken));
+  BreakOn(status);
   return broken_;
 }
 
@@ -308,9 +308,9 @@ absl::StatusOr<std::vector<std::string>> Journal::Read(uint64_t after, uint64_t 
   return records;
 }
 
-bool Journal::broken() const {
-  const MutexLock lock(mutex_);
-  return !broken_.ok();
+void Journal::BreakOn(const absl::Status& status) {
+  broken_.Update(WithContext(status, kBroken));
+  is_broken_ = !broken_.ok();
 }
 
 uint64_t Journal::released() const {

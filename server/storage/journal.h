@@ -54,8 +54,8 @@ class Journal {
   // call before left in it, or any guess. JOURNAL_TRIMMED if they have been released.
   absl::StatusOr<std::vector<std::string>> Read(uint64_t after, uint64_t last, size_t bytes, uint64_t& offset) const;
 
-  // Whether Sync and Append have failed for good.
-  bool broken() const;
+  // Whether Sync and Append have failed for good. It never waits for the disk.
+  bool broken() const { return is_broken_; }
 
   // The journal holds the records after this one.
   uint64_t released() const;
@@ -75,6 +75,7 @@ class Journal {
 
   absl::Status CutTail(size_t segment_number, uint64_t offset);
   absl::Status SyncSegments() ABSL_EXCLUSIVE_LOCKS_REQUIRED(sync_mutex_);
+  void BreakOn(const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RaiseMark(uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(sync_mutex_);
 
   const File folder_;
@@ -93,6 +94,7 @@ class Journal {
   bool start_segment_ ABSL_GUARDED_BY(mutex_) = true;
   uint64_t appended_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status broken_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<bool> is_broken_ = false;
   std::atomic<uint64_t> bytes_ = 0;
   std::atomic<uint64_t> bytes_ever_appended_ = 0;
 };
