@@ -165,9 +165,10 @@ void AddRole(const v1::ServerStatus& status, Page& page) {
 
 }  // namespace
 
-std::string MetricsPage(const v1::ServerStatus* status, const Gate& gate, const Connections::Counts& connections) {
+std::string MetricsPage(bool ready, const v1::ServerStatus* status, const Gate& gate,
+                        const Connections::Counts& connections) {
   Page page;
-  page.Gauge("emberps_ready", "1 while the server answers requests.", status != nullptr);
+  page.Gauge("emberps_ready", "1 while the server answers requests.", ready);
   if (status != nullptr) {
     AddRole(*status, page);
     if (status->has_cache()) AddStorage(*status, page);

@@ -8,8 +8,9 @@
 
 namespace emberps::server {
 
-// A server's metrics in Prometheus's text format. `status` is null while it is not ready. docs/monitoring.md lists
-// them.
-std::string MetricsPage(const v1::ServerStatus* status, const Gate& gate, const Connections::Counts& connections);
+// A server's metrics in Prometheus's text format. `status` is null while it has none, but a member of a cluster has one
+// before it is ready. docs/monitoring.md lists them.
+std::string MetricsPage(bool ready, const v1::ServerStatus* status, const Gate& gate,
+                        const Connections::Counts& connections);
 
 }  // namespace emberps::server

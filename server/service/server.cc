@@ -69,8 +69,9 @@ HttpServer::Page Server::PageAt(absl::string_view path) {
   if (path == "/live") return service_.live() ? Page{200, "live\n"} : Page{503, "needs a restart\n"};
   if (path != kMetricsPath) return {404, "the pages are /metrics, /ready and /live\n"};
   v1::ServerStatus status;
-  const bool ready = service_.Describe(/*brief=*/false, status).ok();
-  return {200, MetricsPage(ready ? &status : nullptr, gate_, listener_->connections().counts())};
+  const bool described = service_.Describe(/*brief=*/false, status).ok();
+  return {200, MetricsPage(described && service_.ready(), described ? &status : nullptr, gate_,
+                           listener_->connections().counts())};
 }
 
 absl::Status Server::Stop() {
