@@ -24,6 +24,12 @@ supplementalGroups: []
 servers:
   # Fixed for a release, since each volume records its shard.
   count: 2
+  # Further members of each shard, on other nodes, with the settings below. They need `etcd` and checkpointClaim.
+  standbys: 0
+  # Changes wait while fewer of a shard's members are in sync, counting the primary.
+  minCopies: 1
+  # With standbys, a deleted pod runs on for at most this long, until the other members of its shard are ready.
+  turnWaitSeconds: 600
   cacheMb: 1024
   journalMb: 8192
   durability: journal
@@ -40,6 +46,34 @@ servers:
   nodeSelector: {}
   tolerations: []
   affinity: {}
+
+# Give `endpoints` or `own.enabled`, and the servers run under etcd.
+etcd:
+  # The cluster's name in etcd, by default NAMESPACE.RELEASE. Fixed for a release, since each volume records it.
+  cluster: ""
+  # HOST:PORT of each member of your etcd. The next four keys are for that etcd only.
+  endpoints: []
+  # A Secret with ca.crt, which vouches for etcd.
+  tlsSecret: ""
+  # The servers show tls.crt and tls.key of that Secret.
+  mutualTls: false
+  user: ""
+  # A Secret with the key password.
+  passwordSecret: ""
+  # An etcd in this release. With access.tlsSecret it uses that certificate, and admits only those of its CA.
+  own:
+    enabled: false
+    # 1, 3 or 5, each on a node of its own. Fixed for a release.
+    replicas: 3
+    image: gcr.io/etcd-development/etcd:v3.6.7
+    extraArgs: []
+    storage: 2Gi
+    storageClass: ""
+    resources:
+      requests: {cpu: 100m, memory: 256Mi}
+    nodeSelector: {}
+    tolerations: []
+    affinity: {}
 
 # Read-only copies. They take the keys of `servers` from cacheMb on, except restore, and default to their values.
 followers:

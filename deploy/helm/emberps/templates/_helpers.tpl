@@ -3,9 +3,14 @@ app.kubernetes.io/name: emberps
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* The Service's name in DNS. */}}
+{{- define "emberps.domain" -}}
+{{ .Release.Name }}.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
+{{- end }}
+
 {{/* What follows a pod's name in its address. */}}
 {{- define "emberps.suffix" -}}
-.{{ .Release.Name }}.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}:7164
+.{{ include "emberps.domain" . }}:7164
 {{- end }}
 
 {{/* The part of a pod's spec that all share. It takes the root and a group's values. */}}

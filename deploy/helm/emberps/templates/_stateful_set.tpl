@@ -2,6 +2,8 @@
 {{- define "emberps.statefulSet" -}}
 {{- $values := .root.Values -}}
 {{- $host := $values.listenHost | default "[::]" -}}
+{{- $member := and (eq .component "server") (include "emberps.etcdEndpoints" .root) -}}
+{{- $turnWait := and $member $values.servers.standbys $values.servers.turnWaitSeconds | default 0 | int -}}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -22,12 +24,15 @@ spec:
         {{- include "emberps.labels" .root | nindent 8 }}
         app.kubernetes.io/component: {{ .component }}
         emberps/set: {{ .name }}
+        {{- if $member }}
+        emberps/cluster: {{ include "emberps.cluster" .root | quote }}
+        {{- end }}
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "7165"
     spec:
       {{- include "emberps.pod" . | nindent 6 }}
-      terminationGracePeriodSeconds: {{ int .group.terminationGracePeriodSeconds }}
+      terminationGracePeriodSeconds: {{ add (int .group.terminationGracePeriodSeconds) $turnWait }}
       {{- if and $values.checkpointClaim (eq .component "server") }}
       # Kubernetes seldom applies fsGroup to a shared volume. Without this check, the first save would find that out.
       initContainers:
@@ -77,6 +82,9 @@ spec:
             {{- if $values.access.insecure }}
             - --insecure
             {{- end }}
+            {{- if $member }}
+            {{- include "emberps.memberFlags" . | nindent 12 }}
+            {{- end }}
             {{- range compact (prepend .group.extraArgs .role) }}
             - {{ quote . }}
             {{- end }}
@@ -99,6 +107,12 @@ spec:
             httpGet: {path: /ready, port: http}
             periodSeconds: 2
             timeoutSeconds: 2
+          {{- if $turnWait }}
+          lifecycle:
+            preStop:
+              exec:
+                command: {{ include "emberps.waitForTurn" . }}
+          {{- end }}
           resources: {{ include "emberps.serverResources" .group }}
           securityContext:
             {{- include "emberps.containerSecurity" . | nindent 12 }}
@@ -108,12 +122,18 @@ spec:
             - {name: checkpoints, mountPath: /srv/emberps}
             {{- end }}
             {{- include "emberps.secretMounts" .root | nindent 12 }}
+            {{- if $member }}
+            {{- include "emberps.etcdSecretMounts" .root | nindent 12 }}
+            {{- end }}
       volumes:
         {{- with $values.checkpointClaim }}
         - name: checkpoints
           persistentVolumeClaim: {claimName: {{ quote . }}}
         {{- end }}
         {{- include "emberps.secretVolumes" (dict "root" .root "withKey" true) | nindent 8 }}
+        {{- if $member }}
+        {{- include "emberps.etcdSecretVolumes" .root | nindent 8 }}
+        {{- end }}
   volumeClaimTemplates:
     - metadata: {name: data}
       spec:

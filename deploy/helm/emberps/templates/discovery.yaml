@@ -13,10 +13,15 @@ spec:
   ports:
     - {name: grpc, port: 7164, targetPort: grpc}
     - {name: http, port: 7165, targetPort: http}
+    {{- if dig "own" "enabled" false (.Values.etcd | default dict) }}
+    - {name: etcd, port: 2379, targetPort: etcd}
+    {{- end }}
 {{- $servers := list }}
 {{- $followers := list }}
 {{- range $shard := until (int .Values.servers.count) }}
-{{- $servers = append $servers (printf "%s-server-%d%s" $.Release.Name $shard (include "emberps.suffix" $)) }}
+{{- range splitList " " (include "emberps.memberSets" $) }}
+{{- $servers = append $servers (printf "%s-%s-%d%s" $.Release.Name . $shard (include "emberps.suffix" $)) }}
+{{- end }}
 {{- $copies := list }}
 {{- range until (int $.Values.followers.copies) }}
 {{- $copies = append $copies (printf "%s-follower-%d-%d%s" $.Release.Name . $shard (include "emberps.suffix" $)) }}

@@ -2,7 +2,11 @@
 {{- fail "followers read the servers' journal, so servers.durability cannot be periodic" }}
 {{- end }}
 {{- $group := mergeOverwrite (deepCopy .Values.servers) .Values.followers }}
-{{- $role := print "--follow=" .Release.Name "-server-$(SHARD)" (include "emberps.suffix" .) }}
+{{- $sources := list }}
+{{- range splitList " " (include "emberps.memberSets" .) }}
+{{- $sources = append $sources (print $.Release.Name "-" . "-$(SHARD)" (include "emberps.suffix" $)) }}
+{{- end }}
+{{- $role := print "--follow=" (join "," $sources) }}
 {{- range until (int .Values.followers.copies) }}
 ---
 {{ include "emberps.statefulSet" (dict "root" $ "name" (print "follower-" .) "component" "follower" "group" $group "role" $role) }}
