@@ -43,9 +43,10 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Write-back on {{ $labels.instance }} is too slow for the pushes."}
       - alert: EmberServerBusy
+        # The calls of a primary's standbys would outnumber those of its workers.
         expr: >-
-          sum by (instance) (rate(emberps_requests_total{code="UNAVAILABLE"}[5m]))
-          / sum by (instance) (rate(emberps_requests_total[5m])) > 0.1
+          sum by (instance) (rate(emberps_requests_total{method!="Replicate", code="UNAVAILABLE"}[5m]))
+          / sum by (instance) (rate(emberps_requests_total{method!="Replicate"}[5m])) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} puts off more than a tenth of its requests."}
@@ -62,3 +63,43 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "Job {{ $labels.training_job }} is waiting for rank {{ $labels.rank }}."}
+  - name: emberps-failover
+    rules:
+      - alert: EmberShardWithoutPrimary
+        expr: max by (ember_cluster, shard) (emberps_member_primary) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Shard {{ $labels.shard }} of {{ $labels.ember_cluster }} has no primary that takes calls."}
+      - alert: EmberShardTooFewCopies
+        expr: max by (ember_cluster, shard) (emberps_shard_min_copies - emberps_shard_copies) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Changes to shard {{ $labels.shard }} of {{ $labels.ember_cluster }} wait for a standby."}
+      - alert: EmberShardSingleCopy
+        # A cluster may have no standbys by choice. It is meant to have some if any of its shards has a second member,
+        # or has had a second copy within a day.
+        expr: >-
+          max by (ember_cluster, shard) (emberps_shard_copies) == 1
+          and on (ember_cluster) (
+            count by (ember_cluster, shard) (emberps_member_primary) > 1 or max_over_time(emberps_shard_copies[1d]) > 1
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Shard {{ $labels.shard }} of {{ $labels.ember_cluster }} has no standby that is in sync."}
+      - alert: EmberFrequentFailovers
+        # Terms outlive the members' restarts, which their counters do not. A rolling update takes up to one per member.
+        expr: >-
+          max by (ember_cluster, shard) (emberps_shard_term)
+          - min_over_time((max by (ember_cluster, shard) (emberps_shard_term))[1h:1m]) > 5
+        labels: {severity: warning}
+        annotations: {summary: "Shard {{ $labels.shard }} of {{ $labels.ember_cluster }} has had over 5 terms in an hour."}
+      - alert: EmberEtcdFailing
+        expr: emberps_etcd_failing == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot use etcd, which a failover needs."}
+      - alert: EmberMemberFailing
+        expr: emberps_member_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot do its part in its shard. ps_ctl status says why."}

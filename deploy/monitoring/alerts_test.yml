@@ -128,3 +128,96 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, training_job: "stuck", rank: "3"}
             exp_annotations: {summary: "Job stuck is waiting for rank 3."}
+  - interval: 1m
+    input_series:
+      - {series: 'emberps_requests_total{instance="a",method="Write",code="UNAVAILABLE"}', values: 0+20x21}
+      - {series: 'emberps_requests_total{instance="a",method="Replicate",code="OK"}', values: 0+1000x21}
+      - {series: 'emberps_requests_total{instance="b",method="Write",code="OK"}', values: 0+20x21}
+      - {series: 'emberps_requests_total{instance="b",method="Replicate",code="UNAVAILABLE"}', values: 0+20x21}
+    alert_rule_test:
+      - alertname: EmberServerBusy
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "a"}
+            exp_annotations: {summary: "a puts off more than a tenth of its requests."}
+  # Both shards lose their primaries, and only d takes over. Another cluster has a shard of the same name.
+  - interval: 1m
+    input_series:
+      - {series: 'emberps_member_primary{instance="a",ember_cluster="x",shard="0/2"}', values: 1 stale}
+      - {series: 'emberps_member_primary{instance="b",ember_cluster="x",shard="0/2"}', values: 0x21}
+      - {series: 'emberps_member_primary{instance="c",ember_cluster="x",shard="1/2"}', values: 1 stale}
+      - {series: 'emberps_member_primary{instance="d",ember_cluster="x",shard="1/2"}', values: 0 0 1x19}
+      - {series: 'emberps_member_primary{instance="e",ember_cluster="y",shard="0/2"}', values: 1x21}
+    alert_rule_test:
+      - alertname: EmberShardWithoutPrimary
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, ember_cluster: "x", shard: "0/2"}
+            exp_annotations: {summary: "Shard 0/2 of x has no primary that takes calls."}
+  - interval: 1m
+    input_series:
+      - {series: 'emberps_shard_copies{instance="a",ember_cluster="x",shard="0/2"}', values: 2 1x20}
+      - {series: 'emberps_shard_min_copies{instance="a",ember_cluster="x",shard="0/2"}', values: 2x21}
+      - {series: 'emberps_shard_copies{instance="b",ember_cluster="x",shard="1/2"}', values: 2x21}
+      - {series: 'emberps_shard_min_copies{instance="b",ember_cluster="x",shard="1/2"}', values: 2x21}
+    alert_rule_test:
+      - alertname: EmberShardTooFewCopies
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, ember_cluster: "x", shard: "0/2"}
+            exp_annotations: {summary: "Changes to shard 0/2 of x wait for a standby."}
+  # A standby is lost, never starts, or never gets in sync. The cluster "lone" has none by choice.
+  - interval: 1m
+    input_series:
+      - {series: 'emberps_shard_copies{instance="a",ember_cluster="lost",shard="0/1"}', values: 2 stale}
+      - {series: 'emberps_shard_copies{instance="b",ember_cluster="lost",shard="0/1"}', values: _ 1x20}
+      - {series: 'emberps_shard_copies{instance="c",ember_cluster="pending",shard="0/2"}', values: 1x21}
+      - {series: 'emberps_shard_copies{instance="d",ember_cluster="pending",shard="1/2"}', values: 2x21}
+      - {series: 'emberps_shard_copies{instance="e",ember_cluster="slow",shard="0/1"}', values: 1x21}
+      - {series: 'emberps_member_primary{instance="e",ember_cluster="slow",shard="0/1"}', values: 1x21}
+      - {series: 'emberps_member_primary{instance="f",ember_cluster="slow",shard="0/1"}', values: 0x21}
+      - {series: 'emberps_shard_copies{instance="g",ember_cluster="lone",shard="0/1"}', values: 1x21}
+      - {series: 'emberps_member_primary{instance="g",ember_cluster="lone",shard="0/1"}', values: 1x21}
+    alert_rule_test:
+      - alertname: EmberShardSingleCopy
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, ember_cluster: "lost", shard: "0/1"}
+            exp_annotations: {summary: "Shard 0/1 of lost has no standby that is in sync."}
+          - exp_labels: {severity: warning, ember_cluster: "pending", shard: "0/2"}
+            exp_annotations: {summary: "Shard 0/2 of pending has no standby that is in sync."}
+          - exp_labels: {severity: warning, ember_cluster: "slow", shard: "0/1"}
+            exp_annotations: {summary: "Shard 0/1 of slow has no standby that is in sync."}
+  # Shard 0 keeps failing over, and its members change. Shard 1 has a rolling update, and e is cut off in an old term.
+  - interval: 1m
+    input_series:
+      - {series: 'emberps_shard_term{instance="a",ember_cluster="x",shard="0/2"}', values: 1+1x3 stale}
+      - {series: 'emberps_shard_term{instance="b",ember_cluster="x",shard="0/2"}', values: _x4 5 6 7x15}
+      - {series: 'emberps_shard_term{instance="d",ember_cluster="x",shard="1/2"}', values: 40 41 42x19}
+      - {series: 'emberps_shard_term{instance="e",ember_cluster="x",shard="1/2"}', values: 3x21}
+    alert_rule_test:
+      - alertname: EmberFrequentFailovers
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, ember_cluster: "x", shard: "0/2"}
+            exp_annotations: {summary: "Shard 0/2 of x has had over 5 terms in an hour."}
+  - interval: 1m
+    input_series:
+      - {series: 'emberps_etcd_failing{instance="a",ember_cluster="x",shard="0/1"}', values: 1x21}
+      - {series: 'emberps_etcd_failing{instance="b",ember_cluster="x",shard="0/1"}', values: 0x19 1}
+    alert_rule_test:
+      - alertname: EmberEtcdFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "a", ember_cluster: "x", shard: "0/1"}
+            exp_annotations: {summary: "a cannot use etcd, which a failover needs."}
+  - interval: 1m
+    input_series:
+      - {series: 'emberps_member_failing{instance="a",ember_cluster="x",shard="0/1"}', values: 1x21}
+      - {series: 'emberps_member_failing{instance="b",ember_cluster="x",shard="0/1"}', values: 0x17 1x3}
+    alert_rule_test:
+      - alertname: EmberMemberFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "a", ember_cluster: "x", shard: "0/1"}
+            exp_annotations: {summary: "a cannot do its part in its shard. ps_ctl status says why."}

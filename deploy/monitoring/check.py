@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Tries health, reflection, the metrics, the dashboard and the alerts on real servers.
 
-Usage: check.py BIN_DIR, with prometheus, promtool and grpcurl on PATH.
+Usage: check.py BIN_DIR, with prometheus, promtool, grpcurl and etcd on PATH.
 """
 
 import base64
@@ -71,6 +71,8 @@ class Server:
     process: subprocess.Popen[bytes]
     address: str
     http: str
+    # Those of start_server.
+    arguments: tuple[Any, ...]
 
     def call(self, method: str, request: dict[str, Any]) -> Any:
         flags = ["-plaintext", "-H", f"authorization: Bearer {TOKEN}", "-d", "@"]
@@ -89,7 +91,22 @@ def start_server(program: Path, data_dir: Path, *flags: str) -> Iterator[Server]
     with running([*command, *ports, *flags], log, token_file) as process:
         await_true("the server to listen", lambda: re.search(r"listening on .*\n", log.read_text()))
         text = log.read_text()
-        yield Server(process, re.findall(r"listening on (\S+)", text)[0], re.findall(r"http://(\S+)/metrics", text)[0])
+        address, http = re.findall(r"listening on (\S+)", text)[0], re.findall(r"http://(\S+)/metrics", text)[0]
+        yield Server(process, address, http, (program, data_dir, *flags))
+
+
+def free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+@contextlib.contextmanager
+def start_etcd(folder: Path) -> Iterator[tuple[subprocess.Popen[bytes], str]]:
+    address = free_address()
+    flags = [f"--listen-client-urls=http://{address}", f"--advertise-client-urls=http://{address}"]
+    flags += ["--listen-peer-urls=http://127.0.0.1:0", f"--data-dir={folder}/etcd"]
+    with running(["etcd", *flags], folder / "etcd.log") as process:
+        yield process, address
 
 
 @contextlib.contextmanager
@@ -102,8 +119,7 @@ def start_prometheus(folder: Path, servers: list[Server]) -> Iterator[Callable[[
         "scrape_configs": [{"job_name": "pods", "static_configs": [{"targets": [s.http for s in servers]}]}],
     }
     (folder / "prometheus.yml").write_text(json.dumps(config))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = free_address()
 
     def query(expression: str) -> list[Any]:
         return json.loads(get(f"http://{address}/api/v1/query?query={urllib.parse.quote(expression)}"))["data"][
@@ -137,14 +153,19 @@ def train(server: Server) -> None:
     server.call("Share", {"member": {**member, "run": joined["run"]}, "step": 1, "num_parts": 1})
 
 
+def panel_queries() -> Iterator[tuple[str, str]]:
+    """Each query of the dashboard, after its panel's title."""
+    for panel in json.loads((HERE / "dashboard.json").read_text())["panels"]:
+        for target in panel["targets"]:
+            yield panel["title"], target["expr"].replace("$instance", ".*").replace("$__rate_interval", "5m")
+
+
 def check_queries(query: Callable[[str], list[Any]]) -> None:
     def gives_number(expression: str) -> Callable[[], bool]:
         return lambda: any(series["value"][1] != "NaN" for series in query(expression))
 
-    for panel in json.loads((HERE / "dashboard.json").read_text())["panels"]:
-        for target in panel["targets"]:
-            expression = target["expr"].replace("$instance", ".*").replace("$__rate_interval", "5m")
-            await_true(f"a number in the panel {panel['title']!r}", gives_number(expression))
+    for title, expression in panel_queries():
+        await_true(f"a number in the panel {title!r}", gives_number(expression))
     for name in set(re.findall(r"emberps_\w+", (HERE / "alerts.yml").read_text())):
         await_true(f"the alerts' metric {name}", gives_number(name))
     require({s["metric"]["table"] for s in query("emberps_table_rows")} == {TABLE}, "the table's name to stay text")
@@ -157,6 +178,44 @@ def check_page(page: str) -> None:
         require(f"`{name}`" in manual, f"docs/monitoring.md to list {name}")
 
 
+def check_failover(
+    query: Callable[[str], list[Any]], primary: Server, standby: Server, etcd: subprocess.Popen[bytes]
+) -> None:
+    """The lone server and the primary each have one row."""
+
+    def await_panel(title: str, *expected: float) -> None:
+        expressions = [expression for name, expression in panel_queries() if name == title]
+        await_true(
+            f"{expected} in the panel {title!r}",
+            lambda: tuple(float(series["value"][1]) for each in expressions for series in query(each)) == expected,
+        )
+
+    def await_alerts(*names: str) -> None:
+        others = 'ALERTS{alertname!~"EmberSyncStepStuck|EmberServerBusy"}'
+        await_true(f"the alerts {names}", lambda: {s["metric"]["alertname"] for s in query(others)} == set(names))
+
+    await_true("a row on all four servers", lambda: len(query("emberps_table_rows == 1")) == 4)
+    await_panel("Rows on the training servers", 2)
+    await_panel("Shards at risk", 0, 0, 0)
+    await_panel("Terms", 1)
+
+    primary.process.kill()
+    short = "EmberServerDown", "EmberShardSingleCopy", "EmberShardTooFewCopies", "EmberMemberFailing"
+    await_alerts(*short)
+    await_panel("Terms", 2)
+    await_panel("Shards at risk", 0, 1, 1)
+    await_panel("Rows on the training servers", 2)
+
+    with start_server(*primary.arguments, "--listen", primary.address, "--http", primary.http):
+        await_alerts()
+        etcd.kill()
+        await_alerts("EmberEtcdFailing")
+        standby.process.kill()
+        stuck = "EmberShardWithoutPrimary", "EmberServerNotReady", "EmberMemberFailing"
+        await_alerts("EmberServerDown", "EmberEtcdFailing", *stuck)
+        await_panel("Shards at risk", 1)
+
+
 def main(bin_dir: str) -> None:
     run("promtool", "test", "rules", HERE / "alerts_test.yml")
     program = Path(bin_dir) / "ps_server"
@@ -164,16 +223,26 @@ def main(bin_dir: str) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         source = stack.enter_context(start_server(program, folder / "source"))
         follower = stack.enter_context(start_server(program, folder / "follower", "--follow", source.address))
+        etcd, etcd_address = stack.enter_context(start_etcd(folder))
+        cluster = ["--etcd", etcd_address, "--cluster", "check", "--min_copies", "2"]
+        primary = stack.enter_context(start_server(program, folder / "primary", *cluster))
+        await_true("a primary", lambda: get(f"http://{primary.http}/ready"))
+        standby = stack.enter_context(start_server(program, folder / "standby", *cluster))
+        await_true("a standby", lambda: get(f"http://{standby.http}/ready"))
+        servers = [source, follower, primary, standby]
         check_grpcurl(source)
-        query = stack.enter_context(start_prometheus(folder, [source, follower]))
+        query = stack.enter_context(start_prometheus(folder, servers))
         train(source)
+        train(primary)
         check_queries(query)
-        for server in (source, follower):
+        for server in servers:
             check_page(get(f"http://{server.http}/metrics"))
         await_true("an alert for rank 1", lambda: query('ALERTS{alertname="EmberSyncStepStuck", rank="1"}'))
         require(not query('ALERTS{alertname!="EmberSyncStepStuck"}'), "no other alert")
+        check_failover(query, primary, standby, etcd)
         source.process.kill()
-        await_true("an alert for the dead server", lambda: query('ALERTS{alertname="EmberServerDown"}'))
+        dead = f'ALERTS{{alertname="EmberServerDown", instance="{source.http}"}}'
+        await_true("an alert for the dead server", lambda: query(dead))
         await_true("the follower's lag to grow", lambda: query("emberps_follower_lag_seconds > 1"))
     print("health, reflection, metrics, dashboard and alerts: ok")
 
