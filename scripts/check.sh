@@ -55,7 +55,7 @@ case $name in
     ;;
   deploy)
     scripts/install_packages.sh build test package hosts deploy
-    scripts/build.sh --with-tests ps_server ps_ctl ps_train ps_bench emberps_worker_shared
+    scripts/build.sh --with-tests ps_server ps_ctl ps_train ps_bench emberps_worker_shared emberps_python
     PATH=$(scripts/deploy_tools.sh)
     isolated_tests tests/deploy "$@"
     scripts/isolated.sh build/venv/bin/python deploy/monitoring/check.py build/bin

@@ -4,7 +4,7 @@ set -euo pipefail
 prefix=$(realpath --canonicalize-missing "$(dirname "${BASH_SOURCE[0]}")/../build/deploy-tools")
 PATH=$prefix/bin:$PATH
 
-programs=(helm kubectl kube-apiserver kube-controller-manager etcd docker-compose grpcurl)
+programs=(helm kubectl kube-apiserver kube-controller-manager kube-scheduler etcd etcdctl docker-compose grpcurl)
 packages=(kubernetes-helm=4 kubernetes-client=1.34 kubernetes-server=1.34 etcd docker-compose grpcurl)
 if ! hash "${programs[@]}" 2>/dev/null; then
   if ! command -v micromamba >/dev/null; then

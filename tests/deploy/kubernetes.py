@@ -101,7 +101,7 @@ class Pod:
             self.host += f".{spec['subdomain']}.{NAMESPACE}.svc.cluster.local"
 
         environment = {}
-        for source in self._spec["envFrom"]:
+        for source in self._spec.get("envFrom", []):
             environment |= kubernetes.get("configmap", source["configMapRef"]["name"])["data"]
         for variable in self._spec["env"]:
             environment[variable["name"]] = variable.get("value") or self._field(variable["valueFrom"]["fieldRef"])
@@ -112,6 +112,7 @@ class Pod:
         groups = security.get("supplementalGroups", [])
         self.container = Container(self.host, environment, volumes, security["runAsUser"], groups, shared)
         self.init_commands = [container["command"] for container in spec.get("initContainers", [])]
+        self.pre_stop = self._spec.get("lifecycle", {}).get("preStop", {}).get("exec", {}).get("command")
         words = self._spec["command"] + self._spec.get("args", [])
         self.command = [re.sub(r"\$\((\w+)\)", lambda match: environment[match[1]], word) for word in words]
 
@@ -123,6 +124,9 @@ class Pod:
         assert self._passes("livenessProbe", self.host) and self._passes("livenessProbe", f"[{ipv6}]")
         for port in self._spec["ports"]:
             socket.create_connection((ipv6, port["containerPort"]), timeout=5).close()
+
+    def passes(self, probe):
+        return self._passes(probe, self.host)
 
     def end(self, evicted):
         """Reports, as a kubelet would, that the pod has failed."""
@@ -136,7 +140,7 @@ class Pod:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             direct.open(f"http://{host}:{port}{request['path']}", timeout=5).close()
-        except (urllib.error.URLError, TimeoutError):
+        except (urllib.error.URLError, TimeoutError, ConnectionError):
             return False
         return True
 
