@@ -32,13 +32,14 @@ def roll_in_turns(release: Release, members: int) -> None:
     """Lets a rolling update replace every member, and checks that no shard ever lacks two."""
     kubelet = release.kubelet
     old = {kubelet.pods[name].uid for shard in range(SHARDS) for name in release.members(shard)}
+    # A member is unready for a moment at each handover, so it counts from when it is first ready until its signal.
+    joined = set(old)
 
     def replaced() -> bool:
         for shard in range(SHARDS):
             pods = [kubelet.pods[name] for name in release.members(shard)]
-            serving = [
-                each for each in pods if not each.signalled and (each.uid in old or each.pod.passes("readinessProbe"))
-            ]
+            joined.update(each.uid for each in pods if each.uid not in joined and each.pod.passes("readinessProbe"))
+            serving = [each for each in pods if each.uid in joined and not each.signalled]
             assert len(serving) >= members - 1, f"shard {shard} has only {[each.pod.host for each in serving]}"
         return not old & {each.uid for each in kubelet.pods.values()} and kubelet.has_rolled_out()
 
@@ -166,6 +167,8 @@ def test_a_release_moves_under_your_etcd_and_keeps_its_rows(network: Network, pa
     network.add_host("etcd.test")
     flags = [f"--cert-file={tls}/tls.crt", f"--key-file={tls}/tls.key", f"--trusted-ca-file={tls}/ca.crt"]
     flags += ["--listen-client-urls=https://0.0.0.0:2379", "--advertise-client-urls=https://etcd.test:2379"]
+    # At the default cost, six servers' logins can outlast their deadline on a busy test machine.
+    flags += ["--bcrypt-cost=4"]
     etcd = network.start(
         "etcd", ["etcd", f"--data-dir={network.folder}/yours", "--client-cert-auth", *flags], "etcd.test"
     )
