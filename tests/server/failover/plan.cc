@@ -15,7 +15,8 @@ Plan ForLeases(uint64_t seed) {
 
 // Under fsync, a standby may have synced a record that its primary then loses.
 Plan ForSlowSyncs(uint64_t seed) {
-  Plan plan{.seed = seed, .fsync = true, .workers = 1, .think_ms = 10, .sync_ms = 800, .fault_gap_ms = 3000, .fault_ms = 300};
+  Plan plan{
+      .seed = seed, .fsync = true, .workers = 1, .think_ms = 10, .sync_ms = 800, .fault_gap_ms = 3000, .fault_ms = 300};
   plan.fault_weights[kBlackout] = 1;
   return plan;
 }
