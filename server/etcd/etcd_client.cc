@@ -13,6 +13,9 @@ namespace {
 
 // It outlasts an election at etcd's default settings, which begins within 2 seconds.
 constexpr Milliseconds kCallTimeout{3000};
+// etcd hashes a password slowly on purpose, and goes on with that after the caller has given up.
+constexpr Milliseconds kLoginTimeout(10'000);
+constexpr Milliseconds kTokenPatience(5000);
 constexpr Milliseconds kHedgeAfter{250};
 // etcd checks a password with bcrypt, which is slow on purpose.
 constexpr Milliseconds kHedgeLoginAfter{700};
@@ -61,18 +64,21 @@ class EtcdClient::Session {
   template <class Response>
   absl::StatusOr<Response> Call(const char* path, const google::protobuf::MessageLite& message,
                                 const std::stop_token& stop) {
-    const Deadline deadline = Clock::now() + kCallTimeout;
     const auto send = [&] {
+      const Deadline deadline = Clock::now() + kCallTimeout;
       return endpoints_.Call({path, message.SerializeAsString(), token_.value_or(""), kHedgeAfter}, deadline, stop);
     };
     if (options_.user.empty()) return ResponseOf<Response>(send());
     if (token_) {
       const EtcdEndpoints::Outcome outcome = send();
       // A token names a place in etcd's log. An etcd that has lost its data waits for that place, and does not refuse.
-      if (FailedAs(outcome, EtcdFailure::Kind::kTransient)) token_.reset();
+      // But a login is costly for etcd, so one that is merely slow must not get another for every call.
+      if (!FailedAs(outcome, EtcdFailure::Kind::kTransient)) worked_at_ = Clock::now();
+      if (Clock::now() - worked_at_ > kTokenPatience) token_.reset();
       if (!FailedAs(outcome, EtcdFailure::Kind::kNeedsToken)) return ResponseOf<Response>(outcome);
     }
-    EMBER_RETURN_IF_ERROR(LogIn(deadline, stop));
+    EMBER_RETURN_IF_ERROR(LogIn(Clock::now() + kLoginTimeout, stop));
+    worked_at_ = Clock::now();
     const EtcdEndpoints::Outcome outcome = send();
     if (FailedAs(outcome, EtcdFailure::Kind::kNeedsToken) && token_ == "") {
       return absl::UnavailableError("etcd has just turned authentication on");
@@ -104,6 +110,7 @@ class EtcdClient::Session {
   EtcdEndpoints endpoints_;
   // Nothing until a login, and empty while etcd has authentication off.
   std::optional<std::string> token_;
+  Clock::time_point worked_at_;
 };
 
 EtcdClient::EtcdClient(EtcdOptions options) : session_(std::make_unique<Session>(std::move(options))) {}

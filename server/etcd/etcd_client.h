@@ -13,9 +13,9 @@ namespace emberps::server {
 
 // The little that Ember asks of etcd: reads, and compare-and-swap. Used by one thread at a time.
 //
-// A call ends within a few seconds, or soon after `stop` is requested. UNAVAILABLE means that no endpoint could answer,
-// and that trying again may help. Any other error is a wrong password, certificate or permission. Messages name the
-// endpoint and the cause.
+// A call ends within a few seconds, or 16 if it must log in, or soon after `stop` is requested. UNAVAILABLE means that
+// no endpoint could answer, and that trying again may help. Any other error is a wrong password, certificate or
+// permission. Messages name the endpoint and the cause.
 class EtcdClient {
  public:
   // Contacts nothing yet.

@@ -171,7 +171,7 @@ void CommitLog::AdvanceReplicated() {
 }
 
 CondVar& CommitLog::AdvanceOf(uint64_t Watermarks::*watermark) const {
-  return watermark == &Watermarks::appended ? appended_ : advanced_;
+  return watermark == &Watermarks::applied ? applied_ : advanced_;
 }
 
 Watermarks CommitLog::watermarks() const {

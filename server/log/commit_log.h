@@ -122,8 +122,8 @@ class CommitLog {
   RecentRecords recent_;
 
   mutable Mutex watermarks_mutex_;
-  // A standby's call waits for each append, and must not be woken for anything else.
-  mutable CondVar appended_;
+  // A standby's call waits for each record to be applied, and is not worth waking for anything else.
+  mutable CondVar applied_;
   mutable CondVar advanced_;
   uint64_t replication_limit_ ABSL_GUARDED_BY(watermarks_mutex_);
   Watermarks watermarks_ ABSL_GUARDED_BY(watermarks_mutex_);

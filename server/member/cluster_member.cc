@@ -2,6 +2,8 @@
 
 #include <glog/logging.h>
 
+#include <latch>
+
 #include "absl/cleanup/cleanup.h"
 #include "common/random_id.h"
 #include "common/refusal.h"
@@ -105,7 +107,7 @@ BackgroundTask::Pause ClusterMember::Tick() {
     e.member.OnHealth(broken, e.now);
     e.member.Tick(e.log, e.now);
   });
-  return kHeartbeatPeriod / 4;
+  return kHeartbeatPeriod / 2;
 }
 
 BackgroundTask::Pause ClusterMember::StoreState() {
@@ -135,6 +137,8 @@ void ClusterMember::RunAssignments() {
     const auto [assignment, stop] = member_->assignment();
     const uint64_t serial = assignment.serial;
     MutexLock lock(role_mutex_);
+    // A restore has failed, and has stopped the server.
+    if (replica_.role() == Role::kFailed) return;
     if (replica_.role() == Role::kPrimary) {
       LOG(INFO) << "this member is no longer the primary";
       replica_.Resign(options_.end_operations);
@@ -152,13 +156,11 @@ void ClusterMember::RunAssignments() {
       StandbySession({*member_, replica_, state_, options_.connector, on_joined, full_copies_}, assignment, stop).Run();
     }
     if (!status.ok()) replica_.Fail(status);
-    const auto is_current = [&](const Member& member) {
-      const bool ended = member.assignment().serial != serial || closing_ || replica_.role() == Role::kFailed;
-      return ended ? absl::OkStatus() : absl::UnavailableError("");
-    };
-    // Needs no deadline: the ticker's events wake it, and a stop ends it.
-    member_->Await(Deadline::max(), is_current).IgnoreError();
     if (replica_.role() == Role::kFailed) return options_.on_failure();
+    // Needs no deadline: a stop of the server ends every assignment.
+    std::latch ended(1);
+    const std::stop_callback on_end(stop, [&] { ended.count_down(); });
+    ended.wait();
   }
 }
 
@@ -253,6 +255,7 @@ absl::Status ClusterMember::Restore(absl::FunctionRef<absl::Status()> replace) {
   restoring_until_ = Deadline::max();
   absl::Status replaced = replace();
   restoring_until_ = replaced.ok() ? Clock::now() + kRestoreWait : Deadline();
+  if (replica_.role() == Role::kFailed) options_.on_failure();
   if (replaced.ok()) replaced = PrepareRestoredCopy();
   EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.Use());
   const v1::Position position = database->ledger().position();
@@ -318,7 +321,8 @@ absl::Status ClusterMember::Replicate(const v1::ReplicateRequest& request, Stand
   } else if (request.has_records() && request.epoch() == message.epoch()) {
     if (request.journaled() >= message.appended()) {
       EMBER_RETURN_IF_ERROR(before_waiting());
-      log.Await(&Watermarks::appended, request.journaled() + 1, Clock::now() + kHeartbeatPeriod / 2);
+      // By the time that one message of a push is applied, the next are appended, and go in the same reply.
+      log.Await(&Watermarks::applied, request.journaled() + 1, Clock::now() + kHeartbeatPeriod / 2);
     }
     EMBER_RETURN_IF_ERROR(reply.AddRecords(log, request));
   }

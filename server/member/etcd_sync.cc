@@ -7,7 +7,7 @@
 namespace emberps::server {
 namespace {
 
-constexpr Milliseconds kRequestPause(20);
+constexpr Milliseconds kRequestPause(50);
 // Clients wait for a map that lacks a shard. Otherwise they ask a shard's own members, and need it only to know those.
 constexpr Milliseconds kIncompleteMapPause(100);
 constexpr Milliseconds kMapPause(1000);

@@ -61,6 +61,8 @@ absl::StatusOr<bool> StandbySession::Exchange(RpcClient& client, absl::FunctionR
 
 BackgroundTask::Pause StandbySession::Beat() {
   if (stop_.stop_requested()) return std::nullopt;
+  // Each request for records is a heartbeat too.
+  if (Clock::now() < records_answered_at_.load() + kHeartbeatPeriod * 3 / 4) return kHeartbeatPeriod / 4;
   // The thread that appends may be waiting for write-back, which waits until the primary has heard of these records.
   if (const MutexLock lock(streaming_mutex_); streaming_) {
     if (const auto database = parts_.replica.Use(); database.ok()) ReportJournaled(**database);
@@ -170,6 +172,7 @@ absl::Status StandbySession::Stream() {
       Pause(kShortPause);
       continue;
     }
+    records_answered_at_ = Clock::now();
     next_offset = reply.next_offset();
     EMBER_RETURN_IF_ERROR(FinishReplay(*database, Append(*database, after, reply)));
   }

@@ -61,6 +61,7 @@ class StandbySession {
   RpcClient records_client_;
   RpcClient heartbeat_client_;
   DamageWatch damage_;
+  std::atomic<Clock::time_point> records_answered_at_{};
   // Held while `streaming_` changes, and while the heartbeat reads the log that it speaks of.
   Mutex streaming_mutex_;
   bool streaming_ ABSL_GUARDED_BY(streaming_mutex_) = false;

@@ -41,8 +41,9 @@ std::vector<std::string> ReplicatedCluster::FlagsOf(int shard, const std::vector
   return flags;
 }
 
-int ReplicatedCluster::Add(int shard, const std::vector<std::string>& flags) {
-  members_.emplace_back(shard, FlagsOf(shard, flags), options_.environment);
+int ReplicatedCluster::Add(int shard, const std::vector<std::string>& flags, EnvironmentChanges environment) {
+  environment.insert(options_.environment.begin(), options_.environment.end());
+  members_.emplace_back(shard, FlagsOf(shard, flags), environment);
   return size() - 1;
 }
 

@@ -36,7 +36,7 @@ class ReplicatedCluster {
   std::vector<std::string> FlagsOf(int shard, const std::vector<std::string>& more = {}) const;
 
   // Starts a further member, and returns its number once it listens. `flags` follow the cluster's.
-  int Add(int shard, const std::vector<std::string>& flags = {});
+  int Add(int shard, const std::vector<std::string>& flags = {}, EnvironmentChanges environment = {});
   // The same for a server without --etcd. Restart makes it a member.
   int AddLone(int shard);
 

@@ -26,6 +26,7 @@ ABSL_FLAG(std::string, servers, "", "Use a table on these running servers, and d
 ABSL_FLAG(int64_t, tables, 1, "Divide the rows, and each step's batch, among this many tables.");
 ABSL_FLAG(int64_t, dense, 0, "Values of a dense table that each step pulls and pushes too.");
 ABSL_FLAG(std::string, value_type, "fp32", "Of the stored weights: fp32, fp16 or bf16.");
+ABSL_FLAG(bool, pull, true, "standby: whether a step pulls before it pushes.");
 ABSL_FLAG(double, warmup_seconds, 0, "Take standard steps for so long before measuring.");
 ABSL_FLAG(int, rounds, 0,
           "step, lookup and pooling: print \"ready\", then measure this often, once for each line of input, which may "
@@ -102,7 +103,8 @@ absl::StatusOr<Workload> WorkloadOfFlags(const std::string& name, const Benchmar
                     .servers = absl::GetFlag(FLAGS_servers),
                     .tables = static_cast<size_t>(absl::GetFlag(FLAGS_tables)),
                     .dense = static_cast<size_t>(absl::GetFlag(FLAGS_dense)),
-                    .filled = benchmark.filled};
+                    .filled = benchmark.filled,
+                    .pulls = absl::GetFlag(FLAGS_pull)};
   EMBER_RETURN_IF_ERROR(check(rows >= 1 && rows <= int64_t{1} << 40, "--rows must be from 1 to 2^40"));
   EMBER_RETURN_IF_ERROR(check(dim >= 1 && workload.dim <= kMaxDim, absl::StrCat("--dim must be from 1 to ", kMaxDim)));
   EMBER_RETURN_IF_ERROR(check(batch >= 1 && batch <= (1 << 28) / dim, "--batch must hold from 1 id to 2^28 floats"));
@@ -158,7 +160,7 @@ absl::Status Run(int argc, char** argv) {
       {"checkpoint", {&BenchCheckpoint, "seconds warmup_seconds zipf"}},
       {"follow", {&BenchFollow, "seconds warmup_seconds zipf"}},
       {"switch", {&BenchSwitch, "warmup_seconds zipf switches"}},
-      {"standby", {&BenchStandby, "seconds zipf tables dense clients turns"}},
+      {"standby", {&BenchStandby, "zipf tables dense clients turns steps pull"}},
       {"failover", {&BenchFailover, "zipf tables dense clients turns"}},
       {"steadiness", {&BenchSteadiness, "seconds zipf tables dense clients"}},
       {"expiry", {&BenchExpiry, "seconds", false}}};

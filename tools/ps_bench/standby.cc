@@ -13,6 +13,7 @@
 #include "tools/support/etcd_process.h"
 
 ABSL_FLAG(int, turns, 5, "standby and failover: how often each thing is measured.");
+ABSL_FLAG(uint64_t, steps, 500, "standby: steps in a turn.");
 
 namespace emberps {
 namespace {
@@ -91,18 +92,35 @@ struct Cost {
   std::vector<double> cpu_ns;
 };
 
-absl::StatusOr<Cost> MeasureSteps(Testbed& testbed, const std::vector<pid_t>& processes) {
-  Cost cost;
+absl::StatusOr<std::vector<double>> CpuSecondsOfEach(const std::vector<pid_t>& processes) {
+  std::vector<double> seconds;
   for (const pid_t process : processes) {
-    EMBER_ASSIGN_OR_RETURN(cost.cpu_ns.emplace_back(), CpuSecondsOf(process));
+    EMBER_ASSIGN_OR_RETURN(seconds.emplace_back(), CpuSecondsOf(process));
   }
-  EMBER_ASSIGN_OR_RETURN(cost.rates, RunSteps(testbed, testbed.workload().seconds));
-  // The journal is synced within a second, which belongs to these rows and must not disturb the next.
-  std::this_thread::sleep_for(Milliseconds(1500));
-  for (size_t i = 0; i < processes.size(); ++i) {
-    EMBER_ASSIGN_OR_RETURN(const double after, CpuSecondsOf(processes[i]));
-    cost.cpu_ns[i] = (after - cost.cpu_ns[i]) * 1e9 / cost.rates.rows;
+  return seconds;
+}
+
+// Returns their CPU time once their syncs, write-back and compaction have ended.
+absl::StatusOr<std::vector<double>> AwaitRest(const std::vector<pid_t>& processes, Milliseconds quiet) {
+  const double seconds = std::chrono::duration<double>(quiet).count();
+  EMBER_ASSIGN_OR_RETURN(std::vector<double> before, CpuSecondsOfEach(processes));
+  for (const Deadline deadline = Clock::now() + kLongestReturn; Clock::now() < deadline;) {
+    std::this_thread::sleep_for(quiet);
+    EMBER_ASSIGN_OR_RETURN(const std::vector<double> now, CpuSecondsOfEach(processes));
+    if (std::ranges::equal(before, now, [&](double from, double to) { return to - from < 0.05 * seconds; })) return now;
+    before = now;
   }
+  return absl::DeadlineExceededError("the servers do not come to rest");
+}
+
+// Both sides take the same number of steps, so that their rounds of write-back fall into the same turns.
+absl::StatusOr<Cost> MeasureSteps(Testbed& testbed, uint64_t steps, const std::vector<pid_t>& processes) {
+  EMBER_ASSIGN_OR_RETURN(const std::vector<double> before, CpuSecondsOfEach(processes));
+  Cost cost;
+  std::atomic<uint64_t> taken = 0;
+  EMBER_ASSIGN_OR_RETURN(cost.rates, RunSteps(testbed, [&] { return ++taken < steps; }));
+  EMBER_ASSIGN_OR_RETURN(cost.cpu_ns, AwaitRest(processes, Milliseconds(1100)));
+  for (size_t i = 0; i < before.size(); ++i) cost.cpu_ns[i] = (cost.cpu_ns[i] - before[i]) * 1e9 / cost.rates.rows;
   return cost;
 }
 
@@ -157,10 +175,14 @@ absl::StatusOr<Figures> BenchStandby(Testbed& testbed) {
   EMBER_ASSIGN_OR_RETURN(const Pair::State before, pair->AwaitInSync());
   const std::vector<pid_t> members = {pair->process(before.primary).pid(), pair->process(1 - before.primary).pid()};
   std::map<std::string, std::vector<double>> samples;
+  const uint64_t steps = absl::GetFlag(FLAGS_steps);
+  // A server that has been idle for some seconds compacts what the filling has left.
+  EMBER_RETURN_IF_ERROR(AwaitRest({testbed.server().pid(), members[0], members[1]}, Milliseconds(8000)).status());
+  std::cerr << "measuring\n";
   // The first turn warms both up.
   for (int turn = 0; turn <= turns; ++turn) {
-    EMBER_ASSIGN_OR_RETURN(const Cost lone, MeasureSteps(testbed, {testbed.server().pid()}));
-    EMBER_ASSIGN_OR_RETURN(const Cost paired, MeasureSteps(pair->testbed(), members));
+    EMBER_ASSIGN_OR_RETURN(const Cost lone, MeasureSteps(testbed, steps, {testbed.server().pid()}));
+    EMBER_ASSIGN_OR_RETURN(const Cost paired, MeasureSteps(pair->testbed(), steps, members));
     if (turn == 0) continue;
     samples["lone_cpu_ns_per_row"].push_back(lone.cpu_ns[0]);
     samples["lone_step_rows_per_s"].push_back(lone.rates.step);

@@ -38,7 +38,7 @@ absl::StatusOr<StepRates> RunClient(Testbed::Client& client, const Workload& wor
   do {
     draw(ids);
     const Clock::time_point start = Clock::now();
-    EMBER_RETURN_IF_ERROR(client.trainer.Pull(reads));
+    if (workload.pulls) EMBER_RETURN_IF_ERROR(client.trainer.Pull(reads));
     if (client.dense) EMBER_RETURN_IF_ERROR(client.trainer.Pull(*client.dense, dense));
     pulling += SecondsSince(start);
     for (const SparseRead& read : reads) EMBER_RETURN_IF_ERROR(client.trainer.Push(read.table, read.ids, gradients));

@@ -34,6 +34,8 @@ struct Workload {
   ValueType value_type = ValueType::kFloat32;
   // Whether the rows are there at the start.
   bool filled = true;
+  // Whether a step pulls its sparse rows before it pushes them.
+  bool pulls = true;
 };
 
 absl::StatusOr<v1::ServerStatus> AskStatus(const std::string& server);

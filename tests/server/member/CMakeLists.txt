@@ -1,2 +1,2 @@
-emberps_tests(server_member_tests emberps_member emberps_test_site emberps_worker)
+emberps_tests(server_member_tests emberps_faults emberps_member emberps_test_site emberps_worker)
 add_dependencies(server_member_tests ps_server)

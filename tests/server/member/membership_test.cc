@@ -4,6 +4,7 @@
 #include <future>
 #include <regex>
 
+#include "tests/faults/faulty_disk.h"
 #include "tests/server/member/member_testing.h"
 
 namespace emberps {
@@ -175,6 +176,26 @@ TEST_F(Membership, AnEmptyServerOnAnEmptyEtcdGivesWayToTheMembersWithData) {
   cluster_.AwaitInSync();
   ASSERT_OK(counter_.Push());
   EXPECT_EQ(Counter::ReadFrom(cluster_.servers()), Counter::After(2));
+}
+
+TEST(BrokenMember, APrimaryWhoseJournalHasFailedHandsOverAsSoonAsItCan) {
+  FaultyDisk disk;
+  ReplicatedCluster cluster({.members = 0});
+  cluster.Add(0, {}, disk.environment());
+  cluster.AwaitPrimary();
+  cluster.Add(0);
+  cluster.AwaitInSync();
+  Counter counter(cluster.servers());
+  cluster.etcd().Kill(0);
+  ASSERT_TRUE(Eventually([&] { return !MemberStatusOf(cluster, 0).etcd_error().empty(); }));
+  disk.Fail(FaultyDisk::Call::kSync, EIO, "/journal/");
+  std::future<absl::Status> pushed = std::async(std::launch::async, [&] { return counter.Push(); });
+  cluster.AwaitError(0, "must be restarted");
+  ASSERT_OK(cluster.etcd().Restart(0));
+  ASSERT_OK(pushed.get());
+  ASSERT_OK(counter.Push());
+  EXPECT_EQ(cluster.AwaitPrimary(), 1);
+  EXPECT_EQ(Counter::ReadFrom(cluster.servers()), Counter::After(2));
 }
 
 TEST(MinCopies, ChangesWaitForASecondCopyAndReadsGoOn) {
