@@ -31,7 +31,7 @@ bool CatchUpPacer::IsAhead(uint64_t appended, Clock::time_point now) const {
   const MutexLock lock(mutex_);
   return std::ranges::any_of(members_, [&](const auto& entry) {
     const Progress& progress = entry.second;
-    const uint64_t earned = (progress.journaled - progress.first_journaled) * 3 / 4;
+    const uint64_t earned = (progress.journaled - progress.first_journaled) / 2;
     return now - progress.advanced_at <= kLongestStandstill &&
            appended > progress.first_appended + earned + kSlackRecords;
   });

@@ -8,7 +8,7 @@ namespace emberps::server {
 
 // Slows a primary's changes while a member that is catching up would otherwise never get there. Thread-safe.
 //
-// The log may grow by three records for every four that the member takes, so one that is fast enough slows nothing. One
+// The log may grow by one record for every two that the member takes, so one that is fast enough slows nothing. One
 // that has stopped taking records is not waited for.
 class CatchUpPacer {
  public:

@@ -51,7 +51,7 @@ Starts a ps_server in a temporary folder, fills an Adagrad table, and measures t
   switch      Lookups and memory while a server under --serve goes from checkpoint to checkpoint.
   expiry      Rows and disk use while --rows pushes, mostly of new ids, arrive over --seconds.
   standby     CPU and speed of steps on a primary with a standby, in turns with a lone server. It needs etcd.
-  failover    The slowest step while such a primary is killed, frozen, stopped or hands over, and until it is back.
+  failover    The slowest step of such a pair from a --fault until both members are in sync again.
   steadiness  False failovers of such a pair during --seconds of steps.
   modes       Instead, whole ps_train jobs on two servers: each mode's speed, traffic and score.)";
 
@@ -161,7 +161,7 @@ absl::Status Run(int argc, char** argv) {
       {"follow", {&BenchFollow, "seconds warmup_seconds zipf"}},
       {"switch", {&BenchSwitch, "warmup_seconds zipf switches"}},
       {"standby", {&BenchStandby, "zipf tables dense clients turns steps pull"}},
-      {"failover", {&BenchFailover, "zipf tables dense clients turns"}},
+      {"failover", {&BenchFailover, "zipf tables dense clients turns fault"}},
       {"steadiness", {&BenchSteadiness, "seconds zipf tables dense clients"}},
       {"expiry", {&BenchExpiry, "seconds", false}}};
   const std::vector<std::string> words = ParseCommandLine(argc, argv, kUsage);

@@ -13,6 +13,7 @@
 #include "tools/support/etcd_process.h"
 
 ABSL_FLAG(int, turns, 5, "standby and failover: how often each thing is measured.");
+ABSL_FLAG(std::string, fault, "killed", "failover: killed, frozen, stopped, handover or standby_killed.");
 ABSL_FLAG(uint64_t, steps, 500, "standby: steps in a turn.");
 
 namespace emberps {
@@ -202,23 +203,23 @@ absl::StatusOr<Figures> BenchStandby(Testbed& testbed) {
 }
 
 absl::StatusOr<Figures> BenchFailover(Testbed& testbed) {
+  const std::map<std::string, Fault> faults = {{"killed", Fault::kKill},
+                                               {"frozen", Fault::kFreeze},
+                                               {"stopped", Fault::kStop},
+                                               {"handover", Fault::kHandOver},
+                                               {"standby_killed", Fault::kKillStandby}};
+  const auto fault = faults.find(absl::GetFlag(FLAGS_fault));
+  if (fault == faults.end()) return absl::InvalidArgumentError("--fault names no fault; see --help");
   EMBER_ASSIGN_OR_RETURN(const int turns, Turns());
   EMBER_ASSIGN_OR_RETURN(const std::unique_ptr<Pair> pair, Pair::Start(testbed));
-  Figures figures;
-  for (const auto& [name, fault] : {std::pair{"killed", Fault::kKill},
-                                    {"frozen", Fault::kFreeze},
-                                    {"stopped", Fault::kStop},
-                                    {"handover", Fault::kHandOver},
-                                    {"standby_killed", Fault::kKillStandby}}) {
-    std::vector<double> slowest;
-    for (int turn = 0; turn < turns; ++turn) {
-      EMBER_ASSIGN_OR_RETURN(slowest.emplace_back(), SlowestStepAcross(*pair, fault));
-      std::cerr << name << ": " << slowest.back() << " s\n";
-    }
-    figures.emplace_back(absl::StrCat(name, "_median_s"), Quantile(slowest, 0.5));
-    figures.emplace_back(absl::StrCat(name, "_worst_s"), std::ranges::max(slowest));
+  std::vector<double> slowest;
+  for (int turn = 0; turn < turns; ++turn) {
+    const Clock::time_point start = Clock::now();
+    EMBER_ASSIGN_OR_RETURN(slowest.emplace_back(), SlowestStepAcross(*pair, fault->second));
+    std::cerr << "the slowest step took " << slowest.back() << " s, and the turn " << SecondsSince(start) << " s\n";
   }
-  return figures;
+  return Figures{{"slowest_step_median_s", Quantile(slowest, 0.5)},
+                 {"slowest_step_worst_s", std::ranges::max(slowest)}};
 }
 
 absl::StatusOr<Figures> BenchSteadiness(Testbed& testbed) {

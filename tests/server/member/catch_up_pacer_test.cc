@@ -21,15 +21,15 @@ std::pair<int, uint64_t> CatchUp(uint64_t speed) {
 }
 
 TEST(CatchUpPacer, AFastMemberSlowsNothing) {
-  const auto [ticks, records] = CatchUp(15);
-  EXPECT_EQ(ticks, 200);
-  EXPECT_EQ(records, 2000);
+  const auto [ticks, records] = CatchUp(20);
+  EXPECT_EQ(ticks, 100);
+  EXPECT_EQ(records, 1000);
 }
 
 TEST(CatchUpPacer, AMemberThatIsSlowerThanThePrimaryStillCatchesUp) {
   const auto [ticks, records] = CatchUp(4);
-  EXPECT_LT(ticks, 1100);
-  EXPECT_GE(records, ticks * 3);
+  EXPECT_LT(ticks, 550);
+  EXPECT_GE(records, ticks * 2);
 }
 
 TEST(CatchUpPacer, AMemberThatStandsStillIsWaitedForOnlyBriefly) {
