@@ -12,7 +12,7 @@ absl::Status CheckOwnAddress(const std::string& address, const Connector& connec
   probe.set_primary_run(run);
   const RetryPolicy policy{.deadline = std::chrono::seconds(12), .try_timeout = std::chrono::seconds(3)};
   const absl::Status status = CallOne(client, 0, kReplicate, probe, policy).status();
-  if (status.ok()) return status;
+  if (status.ok()) return absl::OkStatus();
   const bool is_another = ReasonOf(status) == v1::Refusal::NOT_PRIMARY || absl::IsUnimplemented(status);
   return absl::FailedPreconditionError(
       absl::StrCat("the other servers could not reach this one at ", address,

@@ -4,10 +4,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <cstdlib>
-
-#include "absl/strings/numbers.h"
 #include "tests/server/failover/simulation.h"
+#include "tests/support/run_program.h"
 
 namespace emberps::server::simulation {
 namespace {
@@ -15,14 +13,6 @@ namespace {
 constexpr uint64_t kUsualSeeds = 5000;
 constexpr uint64_t kLongestSearch = 20'000;
 constexpr int kMostFailures = 20;
-
-uint64_t NumberFromEnvironment(const char* name, uint64_t otherwise) {
-  const char* text = std::getenv(name);
-  if (text == nullptr) return otherwise;
-  uint64_t number = 0;
-  EXPECT_TRUE(absl::SimpleAtoi(text, &number)) << name << " must be a number";
-  return number;
-}
 
 uint64_t FirstSeed() { return NumberFromEnvironment("EMBERPS_SIM_FIRST_SEED", 1); }
 
