@@ -20,6 +20,7 @@ if [[ $1 == address ]]; then
   programs=$(programs_in tests | grep -vxE 'e2e_tests|ps_ctl_tests')
   xargs scripts/check_tree.sh address <<<"$programs"
   export UBSAN_OPTIONS=print_stacktrace=1
+  export LSAN_OPTIONS="suppressions='$PWD/scripts/lsan_suppressions.txt':print_suppressions=0"
   run "$programs"
 else
   mapfile -t folders < <(grep -rl --include='*.cc' Concurrent tests/server | xargs dirname)
