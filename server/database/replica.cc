@@ -84,6 +84,12 @@ Role Replica::role() const {
 absl::Status Replica::Recover() {
   CheckTransition(role(), Role::kRecovered);
   absl::StatusOr<std::unique_ptr<Database>> database = OpenState(data_dir_, options_);
+  if (database.ok()) {
+    (*database)->applier().set_on_commit([this] {
+      const ReaderLock lock(on_commit_mutex_);
+      if (on_commit_) on_commit_();
+    });
+  }
   const MutexLock lock(mutex_);
   if (database.ok()) database_.swap(*database);
   if (database.ok() && replication_limit_) database_->log().LimitReplicated(*replication_limit_);
@@ -140,6 +146,11 @@ void Replica::LimitReplicated(uint64_t limit) {
   if (database_) database_->log().LimitReplicated(limit);
 }
 
+void Replica::set_on_commit(std::function<void()> on_commit) {
+  const WriterLock lock(on_commit_mutex_);
+  on_commit_ = std::move(on_commit);
+}
+
 absl::StatusOr<std::shared_ptr<Database>> Replica::UseFor(bool changes) {
   const MutexLock lock(mutex_);
   if (role_ == Role::kServing) return absl::FailedPreconditionError("it serves a checkpoint, and is read-only");
@@ -194,9 +205,13 @@ bool Replica::NeedsRestart() const {
 }
 
 absl::Status Replica::Close() {
-  const MutexLock lock(mutex_);
+  MutexLock lock(mutex_);
   EMBER_RETURN_IF_ERROR(Enter(Role::kStopped));
-  return database_ && failure_.ok() ? database_->Close() : failure_;
+  if (!database_ || !failure_.ok()) return failure_;
+  Database& database = *database_;
+  // Closing waits for the sweeper, whose last commit may come back here through `on_commit_`.
+  lock.Unlock();
+  return database.Close();
 }
 
 }  // namespace emberps::server

@@ -50,6 +50,8 @@ class Replica {
   void Fail(const absl::Status& cause);
   // As CommitLog::LimitReplicated, for the present database and later ones.
   void LimitReplicated(uint64_t limit);
+  // As Applier::set_on_commit, for the present database and later ones. It waits for calls of the earlier function.
+  void set_on_commit(std::function<void()> on_commit);
 
   // The database stays in place for as long as the result is held. UNAVAILABLE while it is being replaced.
   absl::StatusOr<std::shared_ptr<Database>> Use() { return UseFor(/*changes=*/false); }
@@ -73,6 +75,9 @@ class Replica {
 
   const ServerOptions options_;
   const DataDir data_dir_;
+
+  SharedMutex on_commit_mutex_;
+  std::function<void()> on_commit_ ABSL_GUARDED_BY(on_commit_mutex_);
 
   mutable Mutex mutex_;
   CondVar unused_;

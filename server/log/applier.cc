@@ -51,6 +51,7 @@ absl::StatusOr<v1::WriteReply> Applier::Commit(v1::Record record, Deadline deadl
     EMBER_RETURN_IF_ERROR(status);
   }
   if (operation.appended) {
+    on_commit_();
     EMBER_RETURN_IF_ERROR(log_.MakeDurable(operation.entry.sequence));
   } else {
     // The record that this one repeats may still be on its way through the stripes.

@@ -49,6 +49,9 @@ class Applier {
   // It does not wait for standbys.
   absl::StatusOr<v1::WriteReply> Commit(v1::Record record, Deadline deadline,
                                         std::function<void(uint64_t sequence)> on_appended = nullptr);
+  // Commit calls it when a record is applied, before the journal is synced, and under the locks of its own caller.
+  // Set it before the first Commit.
+  void set_on_commit(std::function<void()> on_commit) { on_commit_ = std::move(on_commit); }
 
   absl::Status Prepare(Operation& operation, Deadline deadline);
   // It leaves a new record that turns out to be a duplicate unappended.
@@ -68,6 +71,7 @@ class Applier {
   RowCache& cache_;
   Flusher& flusher_;
   const uint64_t newest_stored_;
+  std::function<void()> on_commit_ = [] {};
 };
 
 }  // namespace emberps::server

@@ -163,15 +163,11 @@ void CommitLog::Advance(uint64_t Watermarks::*watermark, uint64_t sequence) {
   CHECK(stored <= std::min({applied, synced, replicated}) && std::max({applied, synced, replicated}) <= appended)
       << "the watermarks are out of order: appended " << appended << ", applied " << applied << ", synced " << synced
       << ", replicated " << replicated << ", stored " << stored;
-  AdvanceOf(watermark).NotifyAll();
+  advanced_.NotifyAll();
 }
 
 void CommitLog::AdvanceReplicated() {
   Advance(&Watermarks::replicated, std::min(watermarks_.*own_copy_, replication_limit_));
-}
-
-CondVar& CommitLog::AdvanceOf(uint64_t Watermarks::*watermark) const {
-  return watermark == &Watermarks::applied ? applied_ : advanced_;
 }
 
 Watermarks CommitLog::watermarks() const {
@@ -181,7 +177,7 @@ Watermarks CommitLog::watermarks() const {
 
 bool CommitLog::Await(uint64_t Watermarks::*watermark, uint64_t sequence, Deadline deadline) const {
   const MutexLock lock(watermarks_mutex_);
-  while (watermarks_.*watermark < sequence && AdvanceOf(watermark).WaitUntil(watermarks_mutex_, deadline)) {
+  while (watermarks_.*watermark < sequence && advanced_.WaitUntil(watermarks_mutex_, deadline)) {
   }
   return watermarks_.*watermark >= sequence;
 }

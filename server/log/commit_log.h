@@ -98,7 +98,6 @@ class CommitLog {
   absl::Status WriteRecord(uint64_t sequence, const LogEntry& entry, absl::Span<const absl::string_view> bytes);
   void Advance(uint64_t Watermarks::*watermark, uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(watermarks_mutex_);
   void AdvanceReplicated() ABSL_EXCLUSIVE_LOCKS_REQUIRED(watermarks_mutex_);
-  CondVar& AdvanceOf(uint64_t Watermarks::*watermark) const;
 
   const std::unique_ptr<Journal> journal_;
   DiskReserve& reserve_;
@@ -122,8 +121,6 @@ class CommitLog {
   RecentRecords recent_;
 
   mutable Mutex watermarks_mutex_;
-  // A standby's call waits for each record to be applied, and is not worth waking for anything else.
-  mutable CondVar applied_;
   mutable CondVar advanced_;
   uint64_t replication_limit_ ABSL_GUARDED_BY(watermarks_mutex_);
   Watermarks watermarks_ ABSL_GUARDED_BY(watermarks_mutex_);

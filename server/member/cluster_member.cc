@@ -23,6 +23,7 @@ constexpr Milliseconds kStorePeriod(5000);
 constexpr Milliseconds kRestoreWait(70'000);
 
 absl::Status Deposed() { return Refuse(v1::Refusal::NOT_PRIMARY, "it is no longer the primary"); }
+absl::Status Replaced() { return absl::UnavailableError("the server's tables have been replaced"); }
 
 }  // namespace
 
@@ -31,6 +32,11 @@ ClusterMember::ClusterMember(Replica& replica, Options options, LocalState state
       options_(std::move(options)),
       file_(replica.data_dir(), replica.options().durability == Durability::kFsync),
       state_(std::move(state)) {}
+
+ClusterMember::~ClusterMember() {
+  EndAssignments();
+  replica_.set_on_commit(nullptr);
+}
 
 absl::StatusOr<std::unique_ptr<ClusterMember>> ClusterMember::Open(Replica& replica, Options options) {
   // Another cluster's directory is refused before anything reads it.
@@ -59,6 +65,8 @@ absl::Status ClusterMember::Load() {
   member_.emplace(Member::Options{options_.run, cluster.advertise, cluster.min_copies, RandomId},
                   std::move(loaded.state), distrusted, *ledger, replica_);
   etcd_.emplace(cluster, replica_.options().shard, *member_, file_);
+  // The standbys' calls wait for the log to grow, and the thread that made it grow answers them.
+  replica_.set_on_commit([this] { member_->Update([](const MemberEvent&) {}); });
   return absl::OkStatus();
 }
 
@@ -192,7 +200,6 @@ absl::StatusOr<ClusterMember::Admission> ClusterMember::Admit(bool changes, Dead
   Admission admission{.changes = changes};
   EMBER_RETURN_IF_ERROR(member_->Await(deadline, [&](const Member& member) {
     admission.generation = generation_;
-    admission.has_standbys = member.replication_limit() != UINT64_MAX;
     const absl::Status lease = member.CheckLease(Clock::now());
     return lease.ok() && changes ? member.CheckCopies() : lease;
   }));
@@ -208,21 +215,20 @@ void ClusterMember::Pace(Deadline deadline) {
   member_->Await(deadline, check).IgnoreError();
 }
 
-absl::Status ClusterMember::AwaitReplicated(const Admission& admission, uint64_t sequence, Deadline deadline) {
-  absl::Status status;
-  const absl::Status waited = member_->Await(deadline, [&](const Member& member) {
+void ClusterMember::WhenReplicated(Admission admission, uint64_t sequence, Deadline deadline, SharedMember::Done done) {
+  const auto check = [=, this](const Member& member, const LogState&, bool late) -> std::optional<absl::Status> {
     // A restore has replaced the log, so the call must be made anew.
-    if (generation_ != admission.generation) {
-      status = absl::UnavailableError("the server's tables have been replaced");
-      return absl::OkStatus();
-    }
+    if (generation_ != admission.generation) return Replaced();
     absl::Status copies = member.CheckCopies();
     if (ReasonOf(copies) == v1::Refusal::NOT_PRIMARY) return copies;
-    if (member.replication_limit() >= sequence) return admission.changes ? copies : absl::OkStatus();
+    const bool replicated = member.replication_limit() >= sequence;
+    if (replicated && (copies.ok() || !admission.changes)) return absl::OkStatus();
+    if (!late) return std::nullopt;
+    if (replicated) return copies;
     const absl::Status lease = member.CheckLease(Clock::now());
     return absl::IsUnavailable(lease) ? lease : absl::UnavailableError("it waits for a standby");
-  });
-  return waited.ok() ? status : waited;
+  };
+  member_->When(deadline, check, std::move(done));
 }
 
 bool ClusterMember::restoring() const {
@@ -296,37 +302,47 @@ absl::Status ClusterMember::Administer(const v1::AdministerRequest& request) {
   });
 }
 
-absl::Status ClusterMember::Replicate(const v1::ReplicateRequest& request, StandbyReply& reply,
-                                      absl::FunctionRef<absl::Status()> before_waiting) {
+void ClusterMember::Replicate(const v1::ReplicateRequest& request, StandbyReply& reply, SharedMember::Done done) {
+  const absl::StatusOr<uint64_t> generation = TakeReport(request, reply.message());
+  const uint64_t epoch = reply.message().epoch();
+  if (!generation.ok() || !request.has_records() || epoch == 0 || request.epoch() != epoch) {
+    return done(generation.status());
+  }
+  const auto check = [after = request.journaled()](const Member&, const LogState& log, bool late) {
+    return log.last > after || late ? std::optional(absl::OkStatus()) : std::nullopt;
+  };
+  const auto add_records = [this, request, &reply, generation = *generation]() -> absl::Status {
+    const absl::StatusOr<std::shared_ptr<Database>> database = replica_.Use();
+    const absl::Status added = database.ok() ? reply.AddRecords((*database)->log(), request) : absl::OkStatus();
+    // The records must be of the epoch that the reply names.
+    return generation_ == generation ? added : Replaced();
+  };
+  // The reply renews the lease, so with the wait for a tick it must still go within a heartbeat period.
+  member_->When(Clock::now() + kHeartbeatPeriod / 4, check,
+                [add_records, done = std::move(done)](const absl::Status&) { done(add_records()); });
+}
+
+absl::StatusOr<uint64_t> ClusterMember::TakeReport(const v1::ReplicateRequest& request, v1::ReplicateReply& reply) {
   // Held from before the report is taken, so that no restore comes between the reply's epoch and its content.
   const absl::StatusOr<std::shared_ptr<Database>> database = replica_.Use();
   if (replica_.role() == Role::kFailed) return Deposed();
-  v1::ReplicateReply& message = reply.message();
   uint64_t generation = 0;
   EMBER_RETURN_IF_ERROR(member_->Update([&](const MemberEvent& e) {
     generation = generation_;
-    return e.member.OnReport(request, e.log.last, e.now, message);
+    return e.member.OnReport(request, e.log.last, e.now, reply);
   }));
-  message.set_replicated(database.ok() ? std::min(message.replicated(), (*database)->log().watermarks().replicated)
-                                       : 0);
-  if (!database.ok() || message.epoch() == 0) return absl::OkStatus();
-  if (request.state() == v1::ReplicateRequest::STREAMING && request.epoch() == message.epoch()) {
-    pacer_.OnReport(request.member(), request.journaled(), message.replicated(), message.appended(), Clock::now());
+  reply.set_replicated(database.ok() ? std::min(reply.replicated(), (*database)->log().watermarks().replicated) : 0);
+  if (!database.ok() || reply.epoch() == 0) return generation;
+  if (request.state() == v1::ReplicateRequest::STREAMING && request.epoch() == reply.epoch()) {
+    pacer_.OnReport(request.member(), request.journaled(), reply.replicated(), reply.appended(), Clock::now());
   }
-  CommitLog& log = (*database)->log();
   if (request.has_lineage()) {
-    *message.mutable_lineage() = (*database)->ledger().lineage(/*durable=*/0);
-    message.mutable_lineage()->clear_roster();
-    message.set_origin((*database)->ledger().origin());
-  } else if (request.has_records() && request.epoch() == message.epoch()) {
-    if (request.journaled() >= message.appended()) {
-      EMBER_RETURN_IF_ERROR(before_waiting());
-      // By the time that one message of a push is applied, the next are appended, and go in the same reply.
-      log.Await(&Watermarks::applied, request.journaled() + 1, Clock::now() + kHeartbeatPeriod / 2);
-    }
-    EMBER_RETURN_IF_ERROR(reply.AddRecords(log, request));
+    *reply.mutable_lineage() = (*database)->ledger().lineage(/*durable=*/0);
+    reply.mutable_lineage()->clear_roster();
+    reply.set_origin((*database)->ledger().origin());
   }
-  return generation_ == generation ? absl::OkStatus() : absl::UnavailableError("its log has been replaced");
+  if (generation_ != generation) return Replaced();
+  return generation;
 }
 
 void ClusterMember::Describe(v1::ServerStatus& status) {

@@ -32,7 +32,7 @@ class ClusterMember final : public Leadership {
 
   // `replica` is starting, and its options have a cluster with an address. It contacts nothing yet.
   static absl::StatusOr<std::unique_ptr<ClusterMember>> Open(Replica& replica, Options options);
-  ~ClusterMember() { EndAssignments(); }
+  ~ClusterMember();
 
   // Returns when the member is registered in etcd, however long that takes.
   absl::Status Start();
@@ -47,13 +47,11 @@ class ClusterMember final : public Leadership {
   struct Admission {
     uint64_t generation;
     bool changes;
-    // Whether its records will have to wait for other members.
-    bool has_standbys;
   };
-  // These are NOT_PRIMARY, or UNAVAILABLE with what they were still waiting for at the deadline.
+  // These two give NOT_PRIMARY, or UNAVAILABLE with what they were still waiting for at the deadline.
   absl::StatusOr<Admission> Admit(bool changes, Deadline deadline);
-  // Waits until a call may acknowledge the records up to `sequence`.
-  absl::Status AwaitReplicated(const Admission& admission, uint64_t sequence, Deadline deadline);
+  // Runs `done` when a call may acknowledge the records up to `sequence`, now or on another thread.
+  void WhenReplicated(Admission admission, uint64_t sequence, Deadline deadline, SharedMember::Done done);
   // Whether the standbys are copying a restored state, which ends within about a minute.
   bool restoring() const;
   // Whether it is the primary, even one that must wait.
@@ -62,11 +60,11 @@ class ClusterMember final : public Leadership {
   absl::Status CheckLease() override;
   absl::Status Restore(absl::FunctionRef<absl::Status()> replace) override;
 
-  // The RPCs. `before_waiting` runs if a standby's call has to wait for records.
+  // The RPCs.
   void Locate(v1::LocateReply& reply) const;
   absl::Status Administer(const v1::AdministerRequest& request);
-  absl::Status Replicate(const v1::ReplicateRequest& request, StandbyReply& reply,
-                         absl::FunctionRef<absl::Status()> before_waiting);
+  // Runs `done` when the reply is complete. A standby that has every record is answered when there is another.
+  void Replicate(const v1::ReplicateRequest& request, StandbyReply& reply, SharedMember::Done done);
   void Describe(v1::ServerStatus& status);
   // Whether it is a primary, a spare, or a standby that could take over.
   bool ready() const;
@@ -84,6 +82,8 @@ class ClusterMember final : public Leadership {
   absl::Status Lead(const Member::Assignment& assignment);
   absl::Status PrepareRestoredCopy();
   void Pace(Deadline deadline);
+  // Fills in all of a reply but its records. Returns the generation that it speaks of.
+  absl::StatusOr<uint64_t> TakeReport(const v1::ReplicateRequest& request, v1::ReplicateReply& reply);
 
   Replica& replica_;
   const Options options_;

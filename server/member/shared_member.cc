@@ -36,6 +36,23 @@ void SharedMember::Publish() {
   changed_.NotifyAll();
 }
 
+void SharedMember::Settle(Settled& settled) {
+  const Clock::time_point now = Clock::now();
+  for (auto next = waits_.begin(); next != waits_.end();) {
+    const auto wait = next++;
+    wait->outcome = wait->check(member_, log_, now >= wait->deadline);
+    if (wait->outcome) settled.waits.splice(settled.waits.end(), waits_, wait);
+  }
+}
+
+void SharedMember::When(Deadline deadline, Check check, Done done) {
+  MutexLock lock(mutex_);
+  std::optional<absl::Status> outcome = check(member_, log_, Clock::now() >= deadline);
+  if (!outcome) return waits_.push_back({deadline, std::move(check), std::move(done)});
+  lock.Unlock();
+  done(*std::move(outcome));
+}
+
 absl::Status SharedMember::Await(Deadline deadline, absl::FunctionRef<absl::Status(const Member&)> check) const {
   const MutexLock lock(mutex_);
   while (true) {

@@ -35,13 +35,18 @@ absl::Status Call::Require(Rights rights) const {
 }
 
 absl::Status Call::Reserve(size_t bytes) {
+  EMBER_RETURN_IF_ERROR(SetAside(bytes));
+  return reserved_ > kBriefBytes ? HandOver() : absl::OkStatus();
+}
+
+absl::Status Call::SetAside(size_t bytes) {
   const size_t total = reserved_ + bytes;
   if (pools_ != nullptr && total > kFreeBytes &&
       !memory_.GrowTo(total > kLargeRequestBytes ? pools_->large : pools_->small, total)) {
     return absl::UnavailableError("it is busy: the requests in flight take all the memory that they may");
   }
   reserved_ = total;
-  return total > kBriefBytes ? HandOver() : absl::OkStatus();
+  return absl::OkStatus();
 }
 
 void Call::Unreserve() {
@@ -72,7 +77,7 @@ absl::Status Call::Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& req
 absl::Status Call::Serialize(const std::shared_ptr<const google::protobuf::Message>& reply, grpc::ByteBuffer& bytes) {
   ToWire(reply).Swap(&bytes);
   const size_t size = bytes.Length();
-  return size > std::max(reserved_, kFreeBytes) ? Reserve(size - reserved_) : absl::OkStatus();
+  return size > std::max(reserved_, kFreeBytes) ? SetAside(size - reserved_) : absl::OkStatus();
 }
 
 }  // namespace emberps::server

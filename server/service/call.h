@@ -2,6 +2,8 @@
 
 #include <google/protobuf/message.h>
 
+#include <functional>
+
 #include "absl/status/status.h"
 #include "common/deadline.h"
 #include "server/service/dispatcher.h"
@@ -35,6 +37,11 @@ class Call {
   void Unreserve();
   // For a request that will take long: lets others be served meanwhile. UNAVAILABLE if there is no thread for that.
   absl::Status HandOver();
+  // Sends the reply, or this error. It must be called once, from any thread, and nothing may use the call afterwards.
+  using Done = std::function<void(absl::Status)>;
+  // For a reply that must wait for another server, which is not worth a thread. If the handler then succeeds, `wait`
+  // runs once it has returned. The request is gone by then, and the reply lasts until it is done.
+  void Defer(std::function<void(Done)> wait) { wait_ = std::move(wait); }
   // The reply has been sent.
   void EndRequest();
 
@@ -44,6 +51,7 @@ class Call {
   // Reserves what a request will take, and parses it.
   absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& request);
   absl::Status Serialize(const std::shared_ptr<const google::protobuf::Message>& reply, grpc::ByteBuffer& bytes);
+  absl::Status SetAside(size_t bytes);
 
   const grpc::ServerContext& context_;
   Dispatcher& dispatcher_;
@@ -54,6 +62,7 @@ class Call {
   Pool::Permit place_;
   Pool::Permit memory_;
   size_t reserved_ = 0;
+  std::function<void(Done)> wait_;
 };
 
 }  // namespace emberps::server

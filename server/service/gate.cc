@@ -4,7 +4,6 @@
 #include <openssl/crypto.h>
 
 #include "absl/strings/strip.h"
-#include "common/status.h"
 #include "common/transport.h"
 
 namespace emberps::server {
@@ -56,27 +55,37 @@ absl::StatusOr<const Gate::Rpc*> Gate::Open(const std::string& path, Call& call)
   return absl::UnimplementedError(absl::StrCat(kMaxRowStreams, " streams are open: make single calls"));
 }
 
-absl::Status Gate::Serve(const Rpc& rpc, Call& call, grpc::ByteBuffer& request, grpc::ByteBuffer& reply) {
+void Gate::Serve(const Rpc& rpc, Call& call, grpc::ByteBuffer& request, Done done) {
   const Clock::time_point start = Clock::now();
   const size_t received = request.Length();
-  Pool::Permit permit;
-  absl::Status status = Admit(call, rpc.rules, received, permit);
-  if (status.ok()) status = rpc.handler(call, request, reply);
-  if (!status.ok()) reply.Clear();
-  if (rpc.counters != nullptr) rpc.counters->Add(status.code(), Clock::now() - start, received, reply.Length());
-  return status;
+  absl::StatusOr<SharedReply> handled = RunHandler(rpc, call, request);
+  const absl::Status outcome = handled.status();
+  auto finish = [&rpc, &call, start, received, reply = std::move(handled).value_or(nullptr),
+                 done = std::move(done)](absl::Status status) {
+    grpc::ByteBuffer bytes;
+    if (status.ok()) status = call.Serialize(reply, bytes);
+    if (!status.ok()) bytes.Clear();
+    if (rpc.counters != nullptr) rpc.counters->Add(status.code(), Clock::now() - start, received, bytes.Length());
+    done(status, bytes);
+  };
+  const auto wait = std::exchange(call.wait_, nullptr);
+  wait&& outcome.ok() ? wait(std::move(finish)) : finish(outcome);
 }
 
-absl::Status Gate::Admit(Call& call, const Rules& rules, size_t request_bytes, Pool::Permit& permit) {
+absl::StatusOr<Gate::SharedReply> Gate::RunHandler(const Rpc& rpc, Call& call, grpc::ByteBuffer& request) {
+  const Rules& rules = rpc.rules;
+  const size_t request_bytes = request.Length();
   if (!rules.bulky && request_bytes > kMaxPlainRequestBytes) {
     return absl::ResourceExhaustedError(
         absl::StrCat("this request may take at most ", kMaxPlainRequestBytes, " bytes, but takes ", request_bytes));
   }
+  Pool::Permit permit;
   if (rules.permits != nullptr && !permit.GrowTo(in_flight_.*rules.permits, 1)) {
     return absl::UnavailableError(
         absl::StrCat("it is busy: ", (in_flight_.*rules.permits).capacity(), " such requests are in flight"));
   }
-  return rules.brief ? absl::OkStatus() : call.HandOver();
+  if (!rules.brief) EMBER_RETURN_IF_ERROR(call.HandOver());
+  return rpc.handler(call, request);
 }
 
 Rights Gate::RightsOf(const grpc::ServerContext& context) const {

@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "common/status.h"
 #include "config/access_options.h"
 #include "server/service/call.h"
 #include "server/service/rpc_counters.h"
@@ -21,7 +22,7 @@ class Gate {
     kUnary,
     // Answers each request in turn, until one fails or the client has no more.
     kStream,
-    // Answers its one request again whenever the answer changes.
+    // Answers its one request again whenever the answer changes. Its handler may not defer.
     kWatch,
   };
   struct Rules {
@@ -36,9 +37,10 @@ class Gate {
     // A call that holds memory while it waits must not take it from reads.
     MemoryPools InFlight::*memory = &InFlight::prompt_memory;
   };
+  using SharedReply = std::shared_ptr<const google::protobuf::Message>;
   struct Rpc {
     Rules rules;
-    std::function<absl::Status(Call&, grpc::ByteBuffer& request, grpc::ByteBuffer& reply)> handler;
+    std::function<absl::StatusOr<SharedReply>(Call&, grpc::ByteBuffer& request)> handler;
     // Null unless it is counted.
     RpcCounters* counters = nullptr;
   };
@@ -52,15 +54,15 @@ class Gate {
   // calls arrive.
   template <class Request, class Reply, class Handler>
   void Add(const std::string& path, Rules rules, Handler handler) {
-    const auto serve = [handler](Call& call, grpc::ByteBuffer& in, grpc::ByteBuffer& out) {
+    const auto serve = [handler](Call& call, grpc::ByteBuffer& bytes) -> absl::StatusOr<SharedReply> {
       Request request;
       const auto reply = std::make_shared<Reply>();
-      absl::Status status = call.Parse(in, request);
-      if (status.ok()) status = handler(call, request, *reply);
+      EMBER_RETURN_IF_ERROR(call.Parse(bytes, request));
+      EMBER_RETURN_IF_ERROR(handler(call, request, *reply));
       if constexpr (requires { reply->message(); }) {
-        return status.ok() ? call.Serialize({reply, &reply->message()}, out) : status;
+        return SharedReply(reply, &reply->message());
       } else {
-        return status.ok() ? call.Serialize(reply, out) : status;
+        return SharedReply(reply);
       }
     };
     AddRpc(path, {rules, serve});
@@ -74,14 +76,17 @@ class Gate {
   absl::StatusOr<const Rpc*> Open(const std::string& path, Call& call);
   // Whether a call that Open has refused may stay until its client has taken the refusal, which may be never.
   bool MayAnswerRefused(Call& call) { return call.place_.GrowTo(in_flight_.refused_calls, 1); }
-  absl::Status Serve(const Rpc& rpc, Call& call, grpc::ByteBuffer& request, grpc::ByteBuffer& reply);
+  // Calls `done` once, with the reply's bytes unless there is an error. It does so before it returns, unless the
+  // handler has deferred its reply.
+  using Done = std::function<void(const absl::Status&, const grpc::ByteBuffer& reply)>;
+  void Serve(const Rpc& rpc, Call& call, grpc::ByteBuffer& request, Done done);
 
   const std::deque<RpcCounters>& counters() const { return counters_; }
   const InFlight& in_flight() const { return in_flight_; }
 
  private:
   void AddRpc(const std::string& path, Rpc rpc);
-  absl::Status Admit(Call& call, const Rules& rules, size_t request_bytes, Pool::Permit& permit);
+  absl::StatusOr<SharedReply> RunHandler(const Rpc& rpc, Call& call, grpc::ByteBuffer& request);
   Rights RightsOf(const grpc::ServerContext& context) const;
 
   const std::string token_;

@@ -2,6 +2,8 @@
 
 #include <glog/logging.h>
 
+#include <future>
+
 #include "common/status.h"
 #include "server/replication/sender.h"
 #include "server/table/row_reads.h"
@@ -156,7 +158,10 @@ absl::Status Node::CheckpointAsMember(const v1::CheckpointRequest& request, v1::
           "one shared --checkpoint_dir");
     }
     const uint64_t cut = reply.saved().shards(0).parts().rbegin()->cut_sequence();
-    return member_->AwaitReplicated(*admission, cut, deadline);
+    const auto replicated = std::make_shared<std::promise<absl::Status>>();
+    std::future<absl::Status> outcome = replicated->get_future();
+    member_->WhenReplicated(*admission, cut, deadline, [=](const absl::Status& s) { replicated->set_value(s); });
+    return outcome.get();
   }
 }
 

@@ -114,16 +114,12 @@ class RpcServer::Exchange final : public Dispatcher::Task {
   }
 
   void Run() override {
-    grpc::ByteBuffer reply;
-    const absl::Status status =
-        kind() == Gate::Kind::kWatch ? AwaitChange(reply) : state_.gate.Serve(*rpc_, call_, request_, reply);
-    if (!status.ok()) {
-      Finish(status);
-    } else if (kind() == Gate::Kind::kUnary) {
-      Begin(Operation::kFinish, [&](Event* tag) { stream_.WriteAndFinish(reply, {}, grpc::Status::OK, tag); });
-    } else {
-      Begin(Operation::kWrite, [&](Event* tag) { stream_.Write(reply, tag); });
+    if (kind() != Gate::Kind::kWatch) {
+      return state_.gate.Serve(*rpc_, call_, request_, [this](auto& status, auto& reply) { Answer(status, reply); });
     }
+    grpc::ByteBuffer reply;
+    const absl::Status status = AwaitChange(reply);
+    Answer(status, reply);
   }
 
  private:
@@ -156,10 +152,25 @@ class RpcServer::Exchange final : public Dispatcher::Task {
     Begin(Operation::kRead, [&](Event* tag) { stream_.Read(&request_, tag); });
   }
 
+  void Answer(const absl::Status& status, const grpc::ByteBuffer& reply) {
+    if (!status.ok()) {
+      Finish(status);
+    } else if (kind() == Gate::Kind::kUnary) {
+      Begin(Operation::kFinish, [&](Event* tag) { stream_.WriteAndFinish(reply, {}, grpc::Status::OK, tag); });
+    } else {
+      Begin(Operation::kWrite, [&](Event* tag) { stream_.Write(reply, tag); });
+    }
+  }
+
   absl::Status AwaitChange(grpc::ByteBuffer& reply) {
     for (; !ended_; std::this_thread::sleep_for(Milliseconds(100))) {
       grpc::ByteBuffer request = request_;
-      if (absl::Status status = state_.gate.Serve(*rpc_, call_, request, reply); !status.ok()) return status;
+      absl::Status status;
+      state_.gate.Serve(*rpc_, call_, request, [&](auto& outcome, auto& bytes) {
+        status = outcome;
+        reply = bytes;
+      });
+      if (!status.ok()) return status;
       if (std::exchange(watched_, Flattened(reply)) != Flattened(reply)) return absl::OkStatus();
       call_.EndRequest();
     }

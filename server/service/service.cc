@@ -81,14 +81,15 @@ void Service::AddForPrimary(Method<Request, Reply> method, Gate::Rules rules, Ha
     if (member != nullptr) {
       EMBER_ASSIGN_OR_RETURN(admission, member->Admit(/*changes=*/true, deadline));
     }
-    EMBER_ASSIGN_OR_RETURN(std::shared_ptr<Database> database, node.replica().UseAsPrimary());
-    // The standby's acknowledgement is a request, which another thread must be there to take.
-    if (admission.has_standbys) EMBER_RETURN_IF_ERROR(call.HandOver());
+    EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, node.replica().UseAsPrimary());
     EMBER_RETURN_IF_ERROR(handler(*database, call, request, reply));
     if (member == nullptr) return absl::OkStatus();
     // Every answer waits, a repeat's too: the first try may have been given up while it waited here.
-    const uint64_t last = LastRecordOf(reply, std::exchange(database, nullptr)->log());
-    return member->AwaitReplicated(admission, last, std::max(deadline, Clock::now() + kHeartbeatPeriod));
+    const uint64_t last = LastRecordOf(reply, database->log());
+    call.Defer([=](Call::Done done) {
+      member->WhenReplicated(admission, last, std::max(deadline, Clock::now() + kHeartbeatPeriod), std::move(done));
+    });
+    return absl::OkStatus();
   });
 }
 
@@ -104,12 +105,15 @@ void Service::AddClusterCalls() {
   const std::string path = absl::StrCat(kServicePath, kReplicate.name);
   gate_.Add<v1::ReplicateRequest, StandbyReply>(
       path, {.rights = Rights::kFull, .brief = true, .permits = nullptr},
-      [this](Call& call, const v1::ReplicateRequest& request, StandbyReply& reply) {
+      [this](Call& call, v1::ReplicateRequest& request, StandbyReply& reply) {
         // A starting server asks this of its advertised address, to see that it reaches itself.
         if (request.term() == 0 && request.primary_run() == run_) return absl::OkStatus();
         Node* node = node_;
         if (node == nullptr || node->member() == nullptr) return Refuse(v1::Refusal::NOT_PRIMARY, "it is no primary");
-        return node->member()->Replicate(request, reply, [&] { return call.HandOver(); });
+        call.Defer([member = node->member(), request = std::move(request), &reply](Call::Done done) {
+          member->Replicate(request, reply, std::move(done));
+        });
+        return absl::OkStatus();
       });
   gate_.AddStreamOf(path);
 }

@@ -43,6 +43,7 @@ class ReplicatedCluster {
   std::string address(int i) const { return at(i).servers().front(); }
   std::filesystem::path data_dir(int i) const { return at(i).data_dir(0); }
   std::string log(int i) const { return at(i).log(0); }
+  pid_t pid(int i) const { return at(i).pid(0); }
   int shard_of(int i) const { return members_.at(i).shard; }
 
   // As in TestCluster.

@@ -7,6 +7,7 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/file_descriptor.h"
 
@@ -73,6 +74,11 @@ ProgramResult RunningProgram::Wait(absl::Duration timeout) {
 ProgramResult RunProgram(const std::string& name, const std::vector<std::string>& arguments,
                          const EnvironmentChanges& environment) {
   return RunningProgram(name, arguments, environment).Wait();
+}
+
+int64_t ProcessFigure(pid_t pid, const std::string& name) {
+  const std::string status = FileContent(absl::StrCat("/proc/", pid, "/status"));
+  return std::stoll(status.substr(status.find("\n" + name + ":") + name.size() + 2));
 }
 
 void RequireOk(const absl::Status& status) {

@@ -18,6 +18,8 @@ std::filesystem::path ProgramPath(const std::string& name);
 
 // A whole file, or nothing if it cannot be read.
 std::string FileContent(const std::filesystem::path& path);
+// A figure of /proc/PID/status, such as VmHWM in KB.
+int64_t ProcessFigure(pid_t pid, const std::string& name);
 
 // The value of a variable that makes a test longer or seeds it otherwise.
 uint64_t NumberFromEnvironment(const char* name, uint64_t fallback);

@@ -198,6 +198,46 @@ TEST(BrokenMember, APrimaryWhoseJournalHasFailedHandsOverAsSoonAsItCan) {
   EXPECT_EQ(Counter::ReadFrom(cluster.servers()), Counter::After(2));
 }
 
+TEST(SlowStandby, ChangesThatWaitForItHoldNoThreadAndAreRefusedAtTheirDeadline) {
+  constexpr int kChanges = 200;
+  FaultyDisk disk;
+  ReplicatedCluster cluster({.members = 1});
+  cluster.Add(0, {}, disk.environment());
+  cluster.AwaitInSync();
+  Counter counter(cluster.servers());
+  // Without etcd the primary cannot remove its standby.
+  cluster.etcd().Kill(0);
+  disk.Stall(FaultyDisk::Call::kWrite, "/journal/");
+  const int64_t threads = ProcessFigure(cluster.pid(0), "Threads");
+  const uint64_t before = Must(cluster.Status(0)).journal().sequence();
+  v1::WriteRequest change;
+  change.mutable_connect();
+  std::vector<std::future<absl::Status>> changes(kChanges);
+  for (auto& result : changes) {
+    result = std::async(std::launch::async, [&] { return CallDirectly(cluster.address(0), kWrite, change).status(); });
+  }
+  EXPECT_TRUE(Eventually([&] { return Must(cluster.Status(0)).journal().sequence() >= before + kChanges; }));
+  EXPECT_LT(ProcessFigure(cluster.pid(0), "Threads"), threads + kChanges / 2);
+  for (auto& result : changes) EXPECT_ERROR(result.get(), kUnavailable, "it waits for a standby");
+
+  disk.Heal();
+  ASSERT_OK(counter.Push());
+  EXPECT_EQ(Counter::ReadFrom(cluster.servers()), Counter::After(1));
+}
+
+TEST(LastMember, StopsCleanlyWhileRowsExpire) {
+  constexpr size_t kRows = 500'000;
+  ReplicatedCluster cluster({.members = 1, .flags = {"--cache_mb", "128"}});
+  Counter counter(cluster.servers());
+  SparseSpec spec = Counting();
+  spec.name = "brief";
+  spec.expire_after = std::chrono::seconds(3);
+  const SparseTable table = Must(counter.worker.OpenSparse(spec));
+  ASSERT_OK(table.Assign(IdRange(0, kRows), Floats(kRows, 1)));
+  ASSERT_TRUE(Eventually([&] { return Must(table.Size()) < kRows; }));
+  EXPECT_OK(cluster.Stop(0));
+}
+
 TEST(MinCopies, ChangesWaitForASecondCopyAndReadsGoOn) {
   ReplicatedCluster cluster({.flags = {"--min_copies", "2"}});
   Counter counter(cluster.servers());

@@ -100,11 +100,6 @@ double Metric(const TestCluster& cluster, const std::string& series) {
   return std::stod(page.substr(start + series.size() + 2));
 }
 
-int64_t ProcessFigure(pid_t pid, const std::string& name) {
-  const std::string status = FileContent(absl::StrCat("/proc/", pid, "/status"));
-  return std::stoll(status.substr(status.find("\n" + name + ":") + name.size() + 2));
-}
-
 bool IsSanitized(pid_t pid) { return ProcessFigure(pid, "VmSize") > int64_t{1} << 30; }
 
 }  // namespace emberps

@@ -56,8 +56,6 @@ std::string HttpGet(const TestCluster& cluster, const std::string& path, const s
 // The value of a series, given with its labels. The test is left, failed, if there is none.
 double Metric(const TestCluster& cluster, const std::string& series);
 
-// A figure of /proc/PID/status, such as VmHWM in KB.
-int64_t ProcessFigure(pid_t pid, const std::string& name);
 // A sanitizer maps terabytes, has a heap of its own, and its bookkeeping is resident too.
 bool IsSanitized(pid_t pid);
 
