@@ -14,7 +14,7 @@
 
 ABSL_FLAG(int, turns, 5, "standby and failover: how often each thing is measured.");
 ABSL_FLAG(std::string, fault, "killed", "failover: killed, frozen, stopped, handover or standby_killed.");
-ABSL_FLAG(uint64_t, steps, 500, "standby: steps in a turn.");
+ABSL_FLAG(uint64_t, steps, 3700, "standby: steps in a turn. By default it has one round of write-back.");
 
 namespace emberps {
 namespace {
@@ -185,6 +185,8 @@ absl::StatusOr<Figures> BenchStandby(Testbed& testbed) {
     EMBER_ASSIGN_OR_RETURN(const Cost lone, MeasureSteps(testbed, steps, {testbed.server().pid()}));
     EMBER_ASSIGN_OR_RETURN(const Cost paired, MeasureSteps(pair->testbed(), steps, members));
     if (turn == 0) continue;
+    std::cerr << "a row took " << lone.cpu_ns[0] << " ns of a lone server, " << paired.cpu_ns[0]
+              << " of the primary and " << paired.cpu_ns[1] << " of the standby\n";
     samples["lone_cpu_ns_per_row"].push_back(lone.cpu_ns[0]);
     samples["lone_step_rows_per_s"].push_back(lone.rates.step);
     samples["primary_cpu_over_lone"].push_back(paired.cpu_ns[0] / lone.cpu_ns[0]);
