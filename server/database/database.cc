@@ -72,6 +72,8 @@ absl::Status Database::ReplayJournal() {
   const uint64_t total_bytes = log_->journal().bytes();
   uint64_t bytes = 0;
   std::set<uint32_t> tables_met;
+  // Its threads end with the recovery.
+  Replayer replayer(*applier_);
   const auto replay = [&](uint64_t sequence, std::string payload) -> absl::Status {
     bytes += sizeof(FrameHeader) + payload.size();
     if (++replayed_ == 1 || SecondsSince(reported) >= 2) {
@@ -85,10 +87,10 @@ absl::Status Database::ReplayJournal() {
       if (!table.ok() || !tables_met.insert((*table)->key_prefix).second) continue;
       EMBER_RETURN_IF_ERROR(WarmUp(**table, total_bytes, *cache_));
     }
-    return replayer_->Add(std::move(entry), RecoveryDeadline());
+    return replayer.Add(std::move(entry), RecoveryDeadline());
   };
   EMBER_RETURN_IF_ERROR(log_->journal().Replay(log_->watermarks().appended, replay));
-  EMBER_RETURN_IF_ERROR(replayer_->Finish(RecoveryDeadline()));
+  EMBER_RETURN_IF_ERROR(replayer.Finish(RecoveryDeadline()));
   LOG_IF(INFO, replayed_ > 0) << "replayed " << replayed_ << " records in " << SecondsSince(start) << " s";
   log_->EndRecovery();
   return absl::OkStatus();

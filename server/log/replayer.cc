@@ -10,9 +10,14 @@
 namespace emberps::server {
 namespace {
 
-// Fewer rows take less time than starting a thread. A change to the catalog has none, so it is complete before the
+// Fewer rows take less time than waking a thread. A change to the catalog has none, so it is complete before the
 // next record is checked against it.
 constexpr size_t kFewestRowsPerThread = 64;
+
+size_t MostRunning() {
+  static const size_t kMost = std::clamp(std::thread::hardware_concurrency(), 2U, 8U);
+  return kMost;
+}
 
 absl::Status WithSequence(const absl::Status& status, const Applier::Operation& operation) {
   return status.ok() ? status : WithContext(status, absl::StrCat("record ", operation.entry.sequence));
@@ -28,27 +33,24 @@ absl::StatusOr<LogEntry> ParseEntry(uint64_t sequence, std::string payload) {
 
 absl::Status Replayer::Add(LogEntry entry, Deadline deadline) {
   CHECK(!unfinished_) << "record " << entry.sequence << " would overtake one that is half applied";
-  static const size_t kMostRunning = std::clamp(std::thread::hardware_concurrency(), 2U, 8U);
   // A record such as mark_filled speaks of the rows before it, so readers must not see it first.
-  EMBER_RETURN_IF_ERROR(Drain(entry.record.request().has_rows() ? kMostRunning - 1 : 0));
+  EMBER_RETURN_IF_ERROR(Drain(entry.record.request().has_rows() ? MostRunning() - 1 : 0));
   entry.cancelled = failed_.get_token();
   auto operation = std::make_unique<Applier::Operation>(std::move(entry));
   absl::Status status = applier_.Prepare(*operation, deadline);
-  if (status.ok() && !operation->entry.in_pieces && operation->edit.keys().size() >= kFewestRowsPerThread) {
-    // The thread owns the operation, so that it gives up its pins as soon as the thread ends.
-    const auto apply = [this, deadline, failed = failed_, given = operation.get()] {
-      const std::unique_ptr<Applier::Operation> own(given);
+  const bool aside =
+      status.ok() && !operation->entry.in_pieces && operation->edit.keys().size() >= kFewestRowsPerThread;
+  if (Thread* thread = aside ? NextThread() : nullptr) {
+    thread->task = Task([this, deadline, failed = failed_, given = std::move(operation)]() mutable {
+      // It gives up its pins as soon as it ends, and not only when its result is taken.
+      const std::unique_ptr<Applier::Operation> own = std::move(given);
       absl::Status applied = WithSequence(applier_.AppendAndApply(*own, deadline), *own);
       if (!applied.ok()) failed.request_stop();
       return applied;
-    };
-    try {
-      running_.push_back(std::async(std::launch::async, apply));
-      std::ignore = operation.release();
-      return absl::OkStatus();
-    } catch (const std::system_error& error) {
-      LOG_EVERY_N(WARNING, 1000) << "replaying without a further thread: " << error.what();
-    }
+    });
+    running_.push_back(thread->task.get_future());
+    thread->runner.Request();
+    return absl::OkStatus();
   }
   if (status.ok()) status = applier_.AppendAndApply(*operation, deadline);
   if (status.ok()) return status;
@@ -56,6 +58,16 @@ absl::Status Replayer::Add(LogEntry entry, Deadline deadline) {
   first.Update(WithSequence(status, *operation));
   if (operation->appended) unfinished_ = std::move(operation);
   return first;
+}
+
+Replayer::Thread* Replayer::NextThread() {
+  try {
+    if (next_thread_ == threads_.size()) threads_.emplace_back();
+  } catch (const std::system_error& error) {
+    LOG_EVERY_N(WARNING, 1000) << "replaying without a further thread: " << error.what();
+    return nullptr;
+  }
+  return &threads_[std::exchange(next_thread_, (next_thread_ + 1) % MostRunning())];
 }
 
 absl::Status Replayer::Finish(Deadline deadline) {
