@@ -104,6 +104,8 @@ TEST(ClusterCommandsTest, AFrozenStandbyFailsStatusOnlyWhileItIsRecordedAsInSync
   // Without etcd the primary cannot remove it.
   cluster.etcd().Kill(0);
   EXPECT_TRUE(Eventually([&] { return absl::StrContains(Ctl(servers, {"status"}).out, "no failover without etcd"); }));
+  // The standby may have been the first to notice.
+  EXPECT_TRUE(Eventually([&] { return !Must(cluster.Status(0)).member().etcd_error().empty(); }));
   EXPECT_THAT(Failure(servers, {"handover", "0"}), HasSubstr("a handover needs etcd"));
   cluster.Signal(1, SIGSTOP);
   const ProgramResult stuck = Ctl(servers, {"status", "--json"});
