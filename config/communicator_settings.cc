@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <span>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -22,6 +23,7 @@ constexpr absl::string_view kPrefix = "FLAGS_communicator_";
 constexpr const char* kModeVariable = "EMBERPS_MODE";
 constexpr std::array kModes = {Mode::kSync, Mode::kHalfAsync, Mode::kAsync, Mode::kGeo};
 constexpr std::array kWireTypes = {"fp32", "fp16", "bf16"};
+constexpr std::array kGeoAverages = {"workers", "writers"};
 constexpr std::array kRetired = {"fake_rpc", "merge_sparse_grad", "merge_sparse_bucket",
                                  "max_send_grad_num_before_recv"};
 
@@ -38,9 +40,10 @@ struct Declaration {
   int64_t highest;
   std::optional<Mode> only_in;
   const char* own_variable;  // If it is not the name after kPrefix.
+  // For a setting that takes a word. Its value is the word's position.
+  std::span<const char* const> words;
 
   bool is_switch() const { return highest == 1; }
-  bool is_type() const { return field == &Settings::wire_type; }
   std::string variable() const { return own_variable != nullptr ? own_variable : absl::StrCat(kPrefix, name); }
 };
 
@@ -55,11 +58,13 @@ constexpr std::array kDeclarations = std::to_array<Declaration>({
     {"independent_recv_thread", &Settings::independent_recv_thread, 1, 0, 1, Mode::kAsync},
     {"min_send_grad_num_before_recv", &Settings::min_send_grad_num_before_recv, kCpuNum, 1, kMost, Mode::kAsync},
     {"is_sgd_optimizer", &Settings::is_sgd_optimizer, 1, 0, 1, Mode::kAsync},
+    {"max_staleness", &Settings::max_staleness, kNoLimit, 0, kMost, Mode::kAsync},
     {"geo_cache_mb", &Settings::geo_cache_mb, 1024, 1, kMost, Mode::kGeo},
+    {.name = "geo_average", .field = &Settings::geo_average, .only_in = Mode::kGeo, .words = kGeoAverages},
     {"worker_lease", &Settings::worker_lease, 30'000, 100, kWeekMs},
     {"straggler_timeout", &Settings::straggler_timeout, 3'600'000, 1, kWeekMs},
     {"allow_data_loss", &Settings::allow_data_loss, 0, 0, 1},
-    {"wire_type", &Settings::wire_type, 0, 0, kWireTypes.size() - 1},
+    {.name = "wire_type", .field = &Settings::wire_type, .words = kWireTypes},
     {"rpc_deadline", &Settings::rpc_deadline, 180'000, 1, kWeekMs, {}, "FLAGS_rpc_deadline"},
     {"rpc_retry_times", &Settings::rpc_retry_times, 3, 0, 1000, {}, "FLAGS_rpc_retry_times"},
 });
@@ -81,11 +86,13 @@ absl::StatusOr<Mode> ToMode(const std::string& source, const SettingValue& value
 }
 
 absl::StatusOr<int64_t> ToNumber(const Declaration& declaration, const std::string& source, const SettingValue& value) {
-  if (declaration.is_type()) {
+  if (const auto words = declaration.words; !words.empty()) {
     const auto* text = std::get_if<std::string>(&value);
-    const auto* found = std::ranges::find(kWireTypes, text != nullptr ? absl::AsciiStrToLower(*text) : "");
-    if (found != kWireTypes.end()) return found - kWireTypes.begin();
-    return absl::InvalidArgumentError(absl::StrCat(source, " must be fp32, fp16 or bf16, but is ", Shown(value)));
+    const auto found = std::ranges::find(words, text != nullptr ? absl::AsciiStrToLower(*text) : "");
+    if (found != words.end()) return found - words.begin();
+    return absl::InvalidArgumentError(absl::StrCat(source, " must be ",
+                                                   absl::StrJoin(words.first(words.size() - 1), ", "), " or ",
+                                                   words.back(), ", but is ", Shown(value)));
   }
   if (const auto* truth = std::get_if<bool>(&value); truth != nullptr && declaration.is_switch()) return *truth ? 1 : 0;
   const auto* number = std::get_if<int64_t>(&value);
@@ -134,8 +141,10 @@ void WarnOfStrayVariables(const Environment& environment, Settings& settings) {
 // In every mode but async, the sizes of a merge and of the queue follow from another setting.
 void ApplyModeRules(const Declaration& declaration, Settings& settings, std::string& source) {
   if (settings.mode == Mode::kAsync) return;
-  if (declaration.field == &Settings::send_wait_times || (declaration.is_type() && settings.mode == Mode::kGeo))
+  if (declaration.field == &Settings::send_wait_times ||
+      (declaration.field == &Settings::wire_type && settings.mode == Mode::kGeo)) {
     source += " (no effect in this mode)";
+  }
   if (declaration.field != &Settings::max_merge_var_num && declaration.field != &Settings::send_queue_size) return;
   const bool geo = settings.mode == Mode::kGeo;
   const int64_t asked = std::exchange(settings.*declaration.field, geo ? settings.geo_steps : settings.cpu_num);
@@ -184,14 +193,19 @@ absl::StatusOr<Settings> ResolveSettings(const std::map<std::string, SettingValu
   for (const Declaration& declaration : kDeclarations) {
     int64_t fallback = declaration.fallback == kCpuNum ? settings.cpu_num : declaration.fallback;
     if (read_only && declaration.field == &Settings::rpc_deadline) fallback = kReaderDeadlineMs;
+    const bool takes_words = !declaration.words.empty();
     auto [value, source] = find(declaration.name, declaration.variable(),
-                                declaration.is_type() ? SettingValue(kWireTypes[fallback]) : fallback);
+                                takes_words ? SettingValue(declaration.words[fallback]) : fallback);
+    if (fallback == kNoLimit && source == "default") {
+      settings.*declaration.field = kNoLimit;
+      continue;
+    }
     EMBER_ASSIGN_OR_RETURN(settings.*declaration.field, ToNumber(declaration, source, value));
     ApplyModeRules(declaration, settings, source);
     if (declaration.only_in.value_or(settings.mode) != settings.mode) continue;
     const int64_t number = settings.*declaration.field;
     settings.lines.push_back(
-        {declaration.name, declaration.is_type() ? kWireTypes[number] : absl::StrCat(number), source});
+        {declaration.name, takes_words ? declaration.words[number] : absl::StrCat(number), source});
   }
   WarnOfStrayVariables(environment, settings);
   return settings;

@@ -15,6 +15,12 @@ enum class Mode { kSync, kHalfAsync, kAsync, kGeo };
 
 std::string ModeName(Mode mode);
 
+// What GEO divides a row's change by.
+enum class GeoAverage { kWorkers, kWriters };
+
+// The value of a limit that nobody has set.
+inline constexpr int64_t kNoLimit = INT64_MAX;
+
 // A worker's settings, validated. Each is declared, with its default, range and variable, in the table of the .cc file.
 // Switches are 0 or 1, and times are milliseconds.
 struct CommunicatorSettings {
@@ -28,7 +34,9 @@ struct CommunicatorSettings {
   int64_t independent_recv_thread;
   int64_t min_send_grad_num_before_recv;
   int64_t is_sgd_optimizer;
+  int64_t max_staleness;
   int64_t geo_cache_mb;
+  int64_t geo_average;  // The number of a GeoAverage.
   int64_t worker_lease;
   int64_t straggler_timeout;
   int64_t allow_data_loss;
@@ -36,7 +44,7 @@ struct CommunicatorSettings {
   int64_t rpc_deadline;
   int64_t rpc_retry_times;
 
-  // One for each setting that applies to the mode.
+  // One for each setting that applies to the mode, except for a limit that is not set.
   struct Line {
     std::string name;
     std::string value;

@@ -59,6 +59,7 @@ TEST(SettingsTest, EachVariableSetsItsOwnSettingAndCodeBeatsIt) {
                          {flag, "independent_recv_thread", &Settings::independent_recv_thread, 0, 1},
                          {flag, "min_send_grad_num_before_recv", &Settings::min_send_grad_num_before_recv, 15, 2},
                          {flag, "is_sgd_optimizer", &Settings::is_sgd_optimizer, 0, 1},
+                         {flag, "max_staleness", &Settings::max_staleness, 3, 0},
                          {flag, "geo_cache_mb", &Settings::geo_cache_mb, 16, 2},
                          {flag, "worker_lease", &Settings::worker_lease, 1700, 200},
                          {flag, "straggler_timeout", &Settings::straggler_timeout, 18, 2},
@@ -72,6 +73,19 @@ TEST(SettingsTest, EachVariableSetsItsOwnSettingAndCodeBeatsIt) {
     ASSERT_OK_AND_ASSIGN(const Settings overridden, Resolve(variables, {{one.key, one.in_code}}));
     EXPECT_EQ(overridden.*one.field, one.in_code) << one.key;
   }
+}
+
+TEST(SettingsTest, StalenessHasNoLimitAndGeoAveragesOverWorkersUnlessTold) {
+  ASSERT_OK_AND_ASSIGN(const Settings defaults, Resolve({}));
+  EXPECT_EQ(defaults.max_staleness, kNoLimit);
+  EXPECT_EQ(static_cast<GeoAverage>(defaults.geo_average), GeoAverage::kWorkers);
+  ASSERT_OK_AND_ASSIGN(const Settings bounded, Resolve({{"FLAGS_communicator_max_staleness", "0"}}));
+  EXPECT_THAT(bounded.Describe(), testing::ContainsRegex("max_staleness +0 +FLAGS"));
+  ASSERT_OK_AND_ASSIGN(const Settings geo,
+                       Resolve({{"EMBERPS_MODE", "geo"}, {"FLAGS_communicator_geo_average", "Writers"}}));
+  EXPECT_THAT(geo.Describe(), testing::ContainsRegex("geo_average +writers +FLAGS"));
+  EXPECT_ERROR(CheckSetting("geo_average", int64_t{1}), kInvalidArgument, "must be workers or writers, but is 1");
+  EXPECT_ERROR(CheckSetting("max_staleness", int64_t{-1}), kInvalidArgument, "must be an integer from 0");
 }
 
 TEST(SettingsTest, SwitchesTakeDigitsAndWordsInAnyCase) {

@@ -1,6 +1,7 @@
 // A step only queues its batch. Senders merge and push in the background, and dense values follow at their own pace.
 #include <atomic>
 #include <thread>
+#include <utility>
 
 #include "common/background_task.h"
 #include "worker/communicator/direct.h"
@@ -29,6 +30,29 @@ class Async final : public DirectCommunicator {
   }
 
   ~Async() override { queue_.Close(); }
+
+  absl::Status Pull(std::span<const RowRead> reads, RoundTrips* round_trips) override {
+    if (settings_.max_staleness != kNoLimit) EMBER_RETURN_IF_ERROR(queue_.Drain(settings_.max_staleness));
+    return DirectCommunicator::Pull(reads, round_trips);
+  }
+
+  absl::Status PullDense(RemoteTable& table, std::span<float> values) override {
+    // Read first, so that the difference cannot be negative.
+    const uint64_t refreshed = steps_refreshed_;
+    if (std::cmp_greater(queue_.put() - refreshed, settings_.max_staleness)) {
+      EMBER_RETURN_IF_ERROR(queue_.Drain(settings_.max_staleness));
+      EMBER_RETURN_IF_ERROR(Refresh());
+    }
+    return DirectCommunicator::PullDense(table, values);
+  }
+
+  absl::Status Refresh() override {
+    const uint64_t applied = queue_.done();
+    EMBER_RETURN_IF_ERROR(DirectCommunicator::Refresh());
+    // If two refreshes race, the lower count may stay, which costs one more refresh and breaks no bound.
+    steps_refreshed_ = applied;
+    return absl::OkStatus();
+  }
 
   absl::Status Step(uint64_t /*trainer*/, Batch batch) override { return queue_.Put(std::move(batch)); }
 
@@ -89,6 +113,8 @@ class Async final : public DirectCommunicator {
 
   MergeQueue queue_;
   std::atomic<uint64_t> batches_sent_ = 0;
+  // The dense copies hold at least this many of the worker's first steps.
+  std::atomic<uint64_t> steps_refreshed_ = 0;
   BackgroundTask receiver_;
   std::vector<std::jthread> senders_;
 };

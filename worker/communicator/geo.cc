@@ -76,7 +76,11 @@ class Geo final : public Communicator {
     });
   }
 
-  absl::Status Drain() override { return Exchange(/*refresh_all=*/false); }
+  absl::Status Drain() override {
+    // The first round shows which new rows have no other writer, and the second sends their rest.
+    if (average() == GeoAverage::kWriters) EMBER_RETURN_IF_ERROR(Exchange(/*refresh_all=*/false));
+    return Exchange(/*refresh_all=*/false);
+  }
   absl::Status Refresh() override { return Exchange(/*refresh_all=*/true); }
 
  private:
@@ -93,7 +97,7 @@ class Geo final : public Communicator {
   std::shared_ptr<LocalTable> CopyOf(RemoteTable& table) {
     const MutexLock lock(mutex_);
     std::shared_ptr<LocalTable>& copy = copies_[&table];
-    if (!copy) copy = std::make_shared<LocalTable>(table.shared_from_this());
+    if (!copy) copy = std::make_shared<LocalTable>(table.shared_from_this(), average());
     return copy;
   }
 
@@ -132,6 +136,7 @@ class Geo final : public Communicator {
     return {&copy.table(), rows.ids, rows.values};
   }
 
+  GeoAverage average() const { return static_cast<GeoAverage>(settings_.geo_average); }
   size_t budget() const { return static_cast<size_t>(settings_.geo_cache_mb) << 20; }
 
   static size_t SparseBytes(const std::vector<std::shared_ptr<LocalTable>>& copies) {

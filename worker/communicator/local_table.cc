@@ -1,20 +1,33 @@
 #include "worker/communicator/local_table.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/math/vector_ops.h"
 #include "common/text.h"
 #include "worker/notice.h"
 
 namespace emberps {
+namespace {
 
-LocalTable::LocalTable(std::shared_ptr<RemoteTable> table)
-    : table_(std::move(table)), dim_(table_->dim), optimizer_(table_->spec, dim_) {}
+double SquaredLength(std::span<const float> values) {
+  double sum = 0;
+  for (const double value : values) sum += value * value;
+  return sum;
+}
+
+}  // namespace
+
+LocalTable::LocalTable(std::shared_ptr<RemoteTable> table, GeoAverage average)
+    : table_(std::move(table)),
+      by_writers_(average == GeoAverage::kWriters),
+      dim_(table_->dim),
+      optimizer_(table_->spec, dim_) {}
 
 size_t LocalTable::row_bytes() const {
   // The vectors and the map, with their spare room, and the allocator's own header.
   constexpr size_t kOverhead = 96;
-  return kOverhead + (2 * dim_ + optimizer_.state_floats()) * sizeof(float);
+  return kOverhead + row_floats() * sizeof(float);
 }
 
 size_t LocalTable::bytes() const {
@@ -25,8 +38,7 @@ size_t LocalTable::bytes() const {
 std::vector<uint64_t> LocalTable::Locate(const Rows& fetched, std::span<const uint64_t> ids, std::vector<Row*>& found) {
   for (size_t i = 0; i < fetched.ids.size(); ++i) {
     if (!index_of_.try_emplace(fetched.ids[i], rows_.size()).second) continue;
-    const Row& row =
-        rows_.emplace_back(Row{fetched.ids[i], std::make_unique<float[]>(2 * dim_ + optimizer_.state_floats())});
+    const Row& row = rows_.emplace_back(Row{fetched.ids[i], std::make_unique<float[]>(row_floats())});
     std::copy_n(&fetched.values[i * dim_], dim_, row.floats.get());
     std::copy_n(&fetched.values[i * dim_], dim_, Old(row));
     optimizer_.InitState(row.floats.get());
@@ -40,11 +52,15 @@ std::vector<uint64_t> LocalTable::Locate(const Rows& fetched, std::span<const ui
       continue;
     }
     Row& row = rows_[entry->second];
-    if (!std::exchange(row.used, true)) used_ids_.push_back(id);
+    MarkUsed(row);
     row.referenced = true;
     found.push_back(&row);
   }
   return missing;
+}
+
+void LocalTable::MarkUsed(Row& row) {
+  if (!std::exchange(row.used, true)) used_ids_.push_back(row.id);
 }
 
 std::vector<uint64_t> LocalTable::Read(const Rows& fetched, std::span<const uint64_t> ids, std::span<float> rows) {
@@ -66,6 +82,7 @@ std::vector<uint64_t> LocalTable::Update(const Rows& fetched, std::span<const ui
   std::vector<const float*> sources(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
     found[i]->updated = true;
+    found[i]->writers.AddStep();
     targets[i] = found[i]->floats.get();
     sources[i] = &gradients[i * dim_];
   }
@@ -90,7 +107,7 @@ void LocalTable::OmitHeld(std::vector<uint64_t>& ids) const {
 }
 
 void LocalTable::BeginRound(bool want_all, Rows& deltas, std::vector<uint64_t>& wanted) {
-  const auto workers = static_cast<float>(table_->grouping.size);
+  const int workers = table_->grouping.size;
   std::vector<float> delta(dim_);
   const MutexLock lock(mutex_);
   const size_t others = want_all || table_->dense() ? rows_.size() : std::min(rows_.size(), used_ids_.size());
@@ -105,8 +122,12 @@ void LocalTable::BeginRound(bool want_all, Rows& deltas, std::vector<uint64_t>& 
     wanted.push_back(id);
     if (!std::exchange(row.updated, false)) continue;
     float* old = Old(row);
-    for (size_t i = 0; i < dim_; ++i) delta[i] = (row.floats[i] - old[i]) / workers;
+    std::transform(row.floats.get(), row.floats.get() + dim_, old, delta.begin(), std::minus<>());
+    const float divisor =
+        by_writers_ ? row.writers.TakeDivisor(SquaredLength(delta), workers) : static_cast<float>(workers);
+    for (float& value : delta) value /= divisor;
     if (!AddIfFinite({old, dim_}, delta)) continue;
+    if (by_writers_) std::ranges::transform(delta, Rest(row), [&](float value) { return value * (divisor - 1); });
     deltas.ids.push_back(id);
     deltas.values.insert(deltas.values.end(), delta.begin(), delta.end());
   }
@@ -117,11 +138,30 @@ void LocalTable::Receive(std::span<const uint64_t> ids, std::span<const uint32_t
   std::vector<float> change(dim_);
   const MutexLock lock(mutex_);
   for (size_t i = 0; i < positions.size(); ++i) {
-    const Row& row = rows_[index_of_.at(ids[positions[i]])];
+    Row& row = rows_[index_of_.at(ids[positions[i]])];
     const float* values = &server[i * dim_];
     std::transform(values, values + dim_, Old(row), change.begin(), std::minus<>());
+    if (by_writers_) ReplaceRest(row, change);
     if (!AddIfFinite({row.floats.get(), dim_}, change)) std::copy_n(values, dim_, row.floats.get());
     std::copy_n(values, dim_, Old(row));
+  }
+}
+
+// Kept beside the others' change, the rest would correct the same error twice.
+void LocalTable::ReplaceRest(Row& row, std::span<const float> change) {
+  const double size = SquaredLength(change);
+  row.writers.AddOthers(size);
+  if (row.writers.DividedInVain(table_->grouping.size)) {
+    row.updated = true;
+    MarkUsed(row);
+    return;
+  }
+  float* rest = Rest(row);
+  const double rest_size = SquaredLength({rest, dim_});
+  const auto part = static_cast<float>(size < rest_size ? std::sqrt(size / rest_size) : 1);
+  for (size_t i = 0; i < dim_; ++i) {
+    row.floats[i] -= part * rest[i];
+    rest[i] -= part * rest[i];
   }
 }
 

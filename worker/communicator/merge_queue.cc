@@ -1,5 +1,7 @@
 #include "worker/communicator/merge_queue.h"
 
+#include <algorithm>
+
 namespace emberps {
 
 absl::Status MergeQueue::Put(Batch batch) {
@@ -70,15 +72,26 @@ void MergeQueue::Done(const Merged& merged) {
   done_.NotifyAll();
 }
 
-absl::Status MergeQueue::Drain() {
+absl::Status MergeQueue::Drain(uint64_t slack) {
   const MutexLock lock(mutex_);
-  const uint64_t end = drain_before_ = put_;
+  const uint64_t end = put_ - std::min(slack, put_);
+  drain_before_ = std::max(drain_before_, end);
   // A partial merge may be waiting for more.
-  if (!unfinished_.empty()) merger_wake_.NotifyOne();
+  if (!unfinished_.empty() && DoneLocked() < end) merger_wake_.NotifyOne();
   return health_.Await(mutex_, done_, [&] {
     mutex_.AssumeHeld();
-    return (unfinished_.empty() ? taken_ : *unfinished_.begin()) >= end;
+    return DoneLocked() >= end;
   });
+}
+
+uint64_t MergeQueue::put() {
+  const MutexLock lock(mutex_);
+  return put_;
+}
+
+uint64_t MergeQueue::done() {
+  const MutexLock lock(mutex_);
+  return DoneLocked();
 }
 
 size_t MergeQueue::depth() {

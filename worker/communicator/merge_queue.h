@@ -48,15 +48,23 @@ class MergeQueue {
   // Reports that the merge has been applied, or the worker has ended.
   void Done(const Merged& merged);
 
-  // Sends partial merges at once, and returns when every batch put so far is done.
-  absl::Status Drain();
+  // Returns when every batch put so far is done, except perhaps for the last `slack`. A partial merge that holds one of
+  // those goes out at once.
+  absl::Status Drain(uint64_t slack = 0);
 
   void Close();
 
   // The number of batches that no sender has taken yet.
   size_t depth();
+  // The number of batches put so far, and how many of the first of them are done.
+  uint64_t put();
+  uint64_t done();
 
  private:
+  uint64_t DoneLocked() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return unfinished_.empty() ? taken_ : *unfinished_.begin();
+  }
+
   const Options options_;
   Health& health_;
 
