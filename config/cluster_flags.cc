@@ -9,6 +9,7 @@
 #include "absl/flags/reflection.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/line_reader.h"
@@ -16,7 +17,7 @@
 #include "common/text.h"
 #include "config/addresses.h"
 
-ABSL_FLAG(std::string, etcd, "",
+ABSL_FLAG(std::vector<std::string>, etcd, {},
           "HOST:PORT,... of etcd. Servers with the same --cluster and --shard then stand in for each other.");
 ABSL_FLAG(std::string, cluster, "", "The cluster's name in etcd. Required with --etcd.");
 ABSL_FLAG(std::string, advertise, "",
@@ -64,7 +65,7 @@ absl::StatusOr<Address> ParseDestination(absl::string_view flag, const std::stri
 }
 
 absl::StatusOr<std::vector<Address>> ReadEtcdEndpoints(bool tls) {
-  const std::string list = absl::GetFlag(FLAGS_etcd);
+  const std::string list = absl::StrJoin(absl::GetFlag(FLAGS_etcd), ",");
   std::vector<Address> endpoints;
   for (absl::string_view entry : absl::StrSplit(list, ',', absl::SkipWhitespace())) {
     entry = absl::StripAsciiWhitespace(entry);

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
+#include <map>
 #include <optional>
 #include <span>
 
@@ -11,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/status.h"
@@ -20,6 +22,9 @@
 // its internal flags in --help, and takes an id such as -1 for a flag.
 namespace emberps {
 namespace {
+
+// No argument can hold it.
+constexpr absl::string_view kBetweenRepeats("\0", 1);
 
 std::string HelpEntry(const absl::CommandLineFlag& flag) {
   constexpr size_t kIndent = 22;
@@ -60,20 +65,25 @@ absl::CommandLineFlag* FindFlag(const CommandSyntax& syntax, const std::string& 
   return std::ranges::count(syntax.flags, name) > 0 ? absl::FindCommandLineFlag(name) : nullptr;
 }
 
+bool IsSwitch(const absl::CommandLineFlag& flag) {
+  return flag.IsOfType<bool>() || flag.IsOfType<std::optional<bool>>();
+}
+
 // Also finds a Boolean flag by --noname, and then gives `text` its value.
 absl::CommandLineFlag* ResolveFlag(const CommandSyntax& syntax, FlagText& text) {
   if (absl::CommandLineFlag* flag = FindFlag(syntax, text.name)) return flag;
   if (!text.name.starts_with("no") || text.value.has_value()) return nullptr;
   absl::CommandLineFlag* flag = FindFlag(syntax, text.name.substr(2));
-  if (flag == nullptr || !flag->IsOfType<bool>()) return nullptr;
+  if (flag == nullptr || !IsSwitch(*flag)) return nullptr;
   text.value = "false";
   return flag;
 }
 
-// Takes the value from the front of `rest` if the flag's own argument had none.
-absl::Status SetFlag(absl::CommandLineFlag& flag, std::optional<std::string> value,
-                     std::span<const std::string>& rest) {
-  if (!value.has_value() && flag.IsOfType<bool>()) value = "true";
+// Takes the value from the front of `rest` if the flag's own argument had none. `list` is what the command line has
+// given the flag so far.
+absl::Status SetFlag(absl::CommandLineFlag& flag, std::optional<std::string> value, std::span<const std::string>& rest,
+                     std::string& list) {
+  if (!value.has_value() && IsSwitch(flag)) value = "true";
   if (!value.has_value()) {
     if (rest.empty() || rest.front().starts_with("--")) {
       return absl::InvalidArgumentError(absl::StrCat("--", flag.Name(), " needs a value"));
@@ -81,8 +91,11 @@ absl::Status SetFlag(absl::CommandLineFlag& flag, std::optional<std::string> val
     value = rest.front();
     rest = rest.subspan(1);
   }
+  const bool repeated = flag.IsOfType<RepeatedFlag>();
+  const bool adds = (repeated || flag.IsOfType<std::vector<std::string>>()) && !list.empty() && !value->empty();
+  list = adds ? absl::StrCat(list, repeated ? kBetweenRepeats : ",", *value) : *value;
   std::string error;
-  if (flag.ParseFrom(*value, &error)) return absl::OkStatus();
+  if (flag.ParseFrom(list, &error)) return absl::OkStatus();
   // A flag's type may explain itself at the end of Abseil's message.
   const std::pair<std::string, std::string> parts = absl::StrSplit(error, absl::StrCat("flag '", flag.Name(), "'; "));
   return absl::InvalidArgumentError(absl::StrCat("--", flag.Name(), " cannot be ", Quoted(*value),
@@ -91,13 +104,14 @@ absl::Status SetFlag(absl::CommandLineFlag& flag, std::optional<std::string> val
 
 absl::StatusOr<CommandArguments> SetFlags(std::span<const std::string> rest, const CommandSyntax& syntax) {
   CommandArguments result;
+  std::map<const absl::CommandLineFlag*, std::string> given;
   while (!rest.empty() && rest.front() != "--") {
     const std::string& argument = rest.front();
     rest = rest.subspan(1);
     std::optional<FlagText> text = SplitFlag(argument);
     if (text.has_value()) {
       if (absl::CommandLineFlag* flag = ResolveFlag(syntax, *text)) {
-        EMBER_RETURN_IF_ERROR(SetFlag(*flag, text->value, rest));
+        EMBER_RETURN_IF_ERROR(SetFlag(*flag, text->value, rest, given[flag]));
         continue;
       }
       if (!syntax.forwards) {
@@ -128,6 +142,13 @@ void ExitIfAskedAboutItself(absl::string_view program, const std::vector<std::st
 }
 
 }  // namespace
+
+bool AbslParseFlag(absl::string_view text, RepeatedFlag* flag, std::string* /*error*/) {
+  flag->values = absl::StrSplit(text, kBetweenRepeats, absl::SkipEmpty());
+  return true;
+}
+
+std::string AbslUnparseFlag(const RepeatedFlag& flag) { return absl::StrJoin(flag.values, kBetweenRepeats); }
 
 std::vector<std::string> ParseCommandLine(int argc, char** argv, absl::string_view usage) {
   CommandSyntax syntax{.usage = std::string(usage)};

@@ -9,9 +9,17 @@
 // What every Ember program does with its command line. Flags are Abseil's, declared by the program itself.
 namespace emberps {
 
+// The type of a flag that takes one value each time it is given, which unlike std::vector<std::string> may hold commas.
+struct RepeatedFlag {
+  std::vector<std::string> values;
+};
+bool AbslParseFlag(absl::string_view text, RepeatedFlag* flag, std::string* error);
+std::string AbslUnparseFlag(const RepeatedFlag& flag);
+
 // Sets the flags and returns the other arguments, without the program's name. Answers --help with `usage` and the
 // program's own flags, and --version; both exit with 0. A bad flag exits non-zero with one line.
-// A flag given twice takes its last value. Negative numbers, and all that follows "--", are not flags.
+// A flag given again adds to its list, unless its value is empty, or else takes the last value. Negative numbers, and
+// all that follows "--", are not flags.
 std::vector<std::string> ParseCommandLine(int argc, char** argv, absl::string_view usage);
 
 // One command of a program that has several, and so accepts only some of the program's flags.

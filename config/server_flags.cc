@@ -38,7 +38,7 @@ ABSL_FLAG(std::string, checkpoint_dir, "",
           "serves a lone server.");
 ABSL_FLAG(std::string, restore, "", "Fill an empty data directory from this checkpoint. A used one is left alone.");
 ABSL_FLAG(std::string, serve, "", "Serve this checkpoint, read-only. ps_ctl serve switches to another.");
-ABSL_FLAG(std::string, follow, "",
+ABSL_FLAG(std::vector<std::string>, follow, {},
           "HOST:PORT of a training server of the same shard to keep a read-only copy of. For a cluster under etcd, "
           "any of its servers, with commas between them.");
 ABSL_FLAG(std::string, http, "", "HOST:PORT for /metrics, /ready and /live, which need no credentials.");
@@ -145,7 +145,7 @@ absl::StatusOr<size_t> Megabytes(const absl::Flag<int64_t>& flag) {
 absl::Status ReadRole(ServerOptions& options) {
   options.restore = absl::GetFlag(FLAGS_restore);
   options.serve = absl::GetFlag(FLAGS_serve);
-  options.follow = absl::GetFlag(FLAGS_follow);
+  options.follow = absl::StrJoin(absl::GetFlag(FLAGS_follow), ",");
   if (int{!options.restore.empty()} + int{!options.serve.empty()} + int{!options.follow.empty()} > 1) {
     return absl::InvalidArgumentError("give at most one of --restore, --serve and --follow");
   }

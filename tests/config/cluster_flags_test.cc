@@ -21,7 +21,8 @@ class ClusterFlagsTest : public testing::Test {
 
   // Later flags override earlier ones.
   static absl::StatusOr<ClusterOptions> LoadCluster(Flags flags) {
-    flags.insert(flags.begin(), {"--etcd=127.0.0.1:2379", "--cluster=ads"});
+    const bool has_etcd = std::ranges::any_of(flags, [](const auto& flag) { return flag.starts_with("--etcd="); });
+    flags.insert(flags.begin(), {has_etcd ? "--etcd=" : "--etcd=127.0.0.1:2379", "--cluster=ads"});
     EMBER_ASSIGN_OR_RETURN(const ServerOptions options, Load(flags));
     if (!options.cluster) return absl::InternalError("there is no cluster");
     return *options.cluster;
@@ -131,6 +132,7 @@ TEST_F(ClusterFlagsTest, ReadAPasswordAsEditorsSaveIt) {
 
 TEST_F(ClusterFlagsTest, FollowTakesAList) {
   EXPECT_EQ(Must(Load({"--follow=a:1, b:2"})).follow, "a:1,b:2");
+  EXPECT_EQ(Must(Load({"--follow=a:1", "--follow=b:2"})).follow, "a:1,b:2");
   EXPECT_ERROR(Load({"--follow=a:1,b"}), kInvalidArgument, "follow: \"b\" is not HOST:PORT");
 }
 

@@ -9,6 +9,8 @@
 ABSL_FLAG(int, sample_count, 1, "A number.");
 ABSL_FLAG(bool, sample_switch, false, "A switch.");
 ABSL_FLAG(std::string, sample_text, "", "Some text.");
+ABSL_FLAG(std::vector<std::string>, sample_list, {"default"}, "A list.");
+ABSL_FLAG(emberps::RepeatedFlag, sample_files, {}, "Paths.");
 ABSL_FLAG(int, sample_other, 0, "Belongs to another command.");
 
 namespace emberps {
@@ -21,7 +23,8 @@ class CommandLineTest : public testing::Test {
  protected:
   static CommandArguments Parse(const std::vector<std::string>& arguments, bool forwards = false) {
     return ParseCommandLine("tool", arguments,
-                            {.flags = {"sample_count", "sample_switch", "sample_text"}, .forwards = forwards});
+                            {.flags = {"sample_count", "sample_switch", "sample_text", "sample_list", "sample_files"},
+                             .forwards = forwards});
   }
 
   absl::FlagSaver saver_;
@@ -41,6 +44,14 @@ TEST_F(CommandLineTest, TheLastValueWins) {
   EXPECT_EQ(absl::GetFlag(FLAGS_sample_count), 3);
   EXPECT_FALSE(absl::GetFlag(FLAGS_sample_switch));
   EXPECT_EQ(absl::GetFlag(FLAGS_sample_text), "");
+}
+
+TEST_F(CommandLineTest, ARepeatedListGrowsUntilAnEmptyValue) {
+  Parse({"--sample_list=a,b", "--sample_files=x,y", "--sample_list", "c", "--sample_files", "z"});
+  EXPECT_THAT(absl::GetFlag(FLAGS_sample_list), ElementsAre("a", "b", "c"));
+  EXPECT_THAT(absl::GetFlag(FLAGS_sample_files).values, ElementsAre("x,y", "z"));
+  Parse({"--sample_list=a", "--sample_list=", "--sample_list=d"});
+  EXPECT_THAT(absl::GetFlag(FLAGS_sample_list), ElementsAre("d"));
 }
 
 TEST_F(CommandLineTest, NegativeNumbersAndWhatFollowsTwoDashesAreWords) {

@@ -7,6 +7,7 @@
 
 #include "absl/flags/flag.h"
 #include "absl/flags/reflection.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/limits.h"
 #include "common/status.h"
@@ -22,7 +23,7 @@ ABSL_FLAG(int, clients, 1, "Clients that run at once, each on a connection of it
 ABSL_FLAG(double, zipf, 0, "Draw ids by Zipf's law with this exponent, above 1. With 0 they are uniform.");
 ABSL_FLAG(int64_t, cache_mb, 0, "The server's cache. With 0 it holds the whole table.");
 ABSL_FLAG(std::string, durability, "journal", "The server's durability.");
-ABSL_FLAG(std::string, servers, "", "Use a table on these running servers, and drop it afterwards.");
+ABSL_FLAG(std::vector<std::string>, servers, {}, "Use a table on these running servers, and drop it afterwards.");
 ABSL_FLAG(int64_t, tables, 1, "Divide the rows, and each step's batch, among this many tables.");
 ABSL_FLAG(int64_t, dense, 0, "Values of a dense table that each step pulls and pushes too.");
 ABSL_FLAG(std::string, value_type, "fp32", "Of the stored weights: fp32, fp16 or bf16.");
@@ -101,7 +102,7 @@ absl::StatusOr<Workload> WorkloadOfFlags(const std::string& name, const Benchmar
                     .zipf = absl::GetFlag(FLAGS_zipf),
                     .cache_mb = absl::GetFlag(FLAGS_cache_mb),
                     .durability = absl::GetFlag(FLAGS_durability),
-                    .servers = absl::GetFlag(FLAGS_servers),
+                    .servers = absl::StrJoin(absl::GetFlag(FLAGS_servers), ","),
                     .tables = static_cast<size_t>(absl::GetFlag(FLAGS_tables)),
                     .dense = static_cast<size_t>(absl::GetFlag(FLAGS_dense)),
                     .filled = benchmark.filled,

@@ -1,10 +1,11 @@
 #include "tools/ps_ctl/connection.h"
 
 #include "absl/flags/flag.h"
+#include "absl/strings/str_join.h"
 #include "common/random_id.h"
 #include "config/addresses.h"
 
-ABSL_FLAG(std::string, servers, "",
+ABSL_FLAG(std::vector<std::string>, servers, {},
           "HOST:PORT of every server, in shard order, or of any servers of a cluster under etcd. By default "
           "EMBERPS_SERVERS.");
 ABSL_FLAG(bool, json, false, "Print one JSON object.");
@@ -13,7 +14,7 @@ namespace emberps {
 namespace {
 
 std::vector<std::string> GivenServers() {
-  const std::string servers = absl::GetFlag(FLAGS_servers);
+  const std::string servers = absl::StrJoin(absl::GetFlag(FLAGS_servers), ",");
   return servers.empty() ? std::vector<std::string>() : std::vector{servers};
 }
 
