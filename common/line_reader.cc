@@ -16,7 +16,8 @@
 namespace emberps {
 namespace {
 
-constexpr size_t kBlockBytes = size_t{256} << 10;
+// Small, since a reader of a header or of a file's part wants little beyond it.
+constexpr size_t kBlockBytes = size_t{32} << 10;
 
 absl::Status CannotRead(const std::string& path, absl::string_view cause) {
   return absl::InvalidArgumentError(absl::StrCat("cannot read ", Quoted(path), ": ", cause));
@@ -49,6 +50,15 @@ absl::Status AtLine(const absl::Status& status, const std::string& path, uint64_
   return WithContext(status, absl::StrCat(Quoted(path), ", line ", line));
 }
 
+absl::Status AtOffset(const absl::Status& status, const std::string& path, uint64_t offset) {
+  EMBER_ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(path));
+  absl::string_view line;
+  for (bool more = true; more && lines.offset() <= offset;) {
+    EMBER_ASSIGN_OR_RETURN(more, lines.Next(line));
+  }
+  return AtLine(status, path, lines.line_number());
+}
+
 void LineReader::Closer::operator()(gzFile_s* file) const { gzclose(file); }
 
 absl::StatusOr<LineReader> LineReader::Open(const std::string& path) {
@@ -64,7 +74,9 @@ absl::StatusOr<LineReader> LineReader::Open(const std::string& path) {
   if (reader.file_ == nullptr) return CannotRead(path, std::generic_category().message(errno));
   // zlib reads straight into our buffer when asked for at least twice its own.
   gzbuffer(reader.file_.get(), kBlockBytes / 2);
-  EMBER_RETURN_IF_ERROR(reader.Refill());
+  while (!reader.drained_ && reader.unread().find_first_of("\r\n") == absl::string_view::npos) {
+    EMBER_RETURN_IF_ERROR(reader.Refill());
+  }
   reader.terminator_ = TerminatorOf(reader.unread());
   return reader;
 }
@@ -75,18 +87,22 @@ absl::Status LineReader::Refill() {
   std::memmove(buffer_.data(), buffer_.data() + begin_, end_);
   begin_ = 0;
   if (end_ > kMaxLineBytes) {
-    return AtLine(absl::InvalidArgumentError(absl::StrCat("the line is longer than ", kMaxLineBytes >> 20, " MiB")),
-                  path_, line_number_ + 1);
+    const auto status =
+        absl::InvalidArgumentError(absl::StrCat("the line is longer than ", kMaxLineBytes >> 20, " MiB"));
+    return sought_ ? AtOffset(status, path_, offset()) : AtLine(status, path_, line_number_ + 1);
   }
-  buffer_.resize(std::max(buffer_.size(), end_ + kBlockBytes));
+  // Each refill searches a long line again, so they grow with it.
+  const size_t wanted = std::max(kBlockBytes, std::min(end_, kMaxLineBytes + 1 - end_));
+  buffer_.resize(std::max(buffer_.size(), end_ + wanted));
 
-  const int count = gzread(file_.get(), buffer_.data() + end_, kBlockBytes);
+  const int count = gzread(file_.get(), buffer_.data() + end_, wanted);
   int error = Z_OK;
   gzerror(file_.get(), &error);
   if (error == Z_ERRNO) return CannotRead(path_, std::generic_category().message(errno));
   if (error == Z_BUF_ERROR) return CannotRead(path_, "the gzip data ends early, so the file is truncated");
   if (error != Z_OK || count < 0) return CannotRead(path_, "the gzip data is damaged");
   end_ += count;
+  read_ += count;
   drained_ = count == 0;
 
   if (first) EMBER_RETURN_IF_ERROR(CheckIsText(path_, unread()));
@@ -111,6 +127,16 @@ absl::StatusOr<bool> LineReader::Next(absl::string_view& line) {
   absl::ConsumePrefix(&line, "\xEF\xBB\xBF");
   while (!line.empty() && (line.back() == '\r' || line.back() == '\x1A')) line.remove_suffix(1);
   return true;
+}
+
+absl::Status LineReader::Seek(uint64_t offset) {
+  read_ = offset - 1;
+  if (gzseek(file_.get(), static_cast<z_off_t>(read_), SEEK_SET) < 0) return CannotRead(path_, "seeking failed");
+  begin_ = end_ = 0;
+  drained_ = false;
+  sought_ = true;
+  absl::string_view partial;
+  return Next(partial).status();
 }
 
 double LineReader::FractionRead() const {

@@ -16,6 +16,8 @@ inline constexpr size_t kMaxLineBytes = size_t{16} << 20;
 
 // `status` with the file and the line before its message.
 absl::Status AtLine(const absl::Status& status, const std::string& path, uint64_t line);
+// The same for the line that starts at `offset`, which it reads the file to find.
+absl::Status AtOffset(const absl::Status& status, const std::string& path, uint64_t offset);
 
 // Streams the lines of a text file, plain or gzipped, ended by LF, CRLF or CR. Every error names the file.
 class LineReader {
@@ -26,8 +28,13 @@ class LineReader {
   // The next line without its ending or a byte-order mark, valid until the next call. False at the end.
   absl::StatusOr<bool> Next(absl::string_view& line);
 
-  // The number of the last line returned, counted from 1.
+  // Goes on with the first line that starts at `offset` or later, which is above 0. It is slow in a gzipped file.
+  absl::Status Seek(uint64_t offset);
+
+  // The number of the last line returned, counted from 1, or from a Seek.
   uint64_t line_number() const { return line_number_; }
+  // Where the next line starts, in the text.
+  uint64_t offset() const { return read_ - unread().size(); }
 
   // How much of the file the lines so far make up, from 0 to 1.
   double FractionRead() const;
@@ -47,7 +54,10 @@ class LineReader {
   std::string buffer_;
   size_t begin_ = 0;
   size_t end_ = 0;
+  // The offset of `end_` in the text.
+  uint64_t read_ = 0;
   bool drained_ = false;
+  bool sought_ = false;
   char terminator_ = '\n';
   uint64_t line_number_ = 0;
 };

@@ -4,11 +4,15 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "common/random_id.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -21,6 +25,21 @@ absl::Status CannotWrite(absl::StatusCode code, const std::string& path, absl::s
 }
 
 }  // namespace
+
+std::string SuffixOf(const std::string& path) {
+  const std::filesystem::path name = absl::AsciiStrToLower(path);
+  return (name.extension() == ".gz" ? name.stem() : name).extension();
+}
+
+std::optional<std::string> FormatPromisedBy(const std::string& path) {
+  constexpr std::array kSuffixes = {
+      ".7z",       ".arrow",  ".avro", ".bz2", ".db",   ".faiss", ".feather",     ".h5",     ".hdf5",   ".joblib",
+      ".json",     ".jsonl",  ".kv",   ".lz4", ".mat",  ".npy",   ".npz",         ".onnx",   ".orc",    ".parquet",
+      ".pb",       ".pickle", ".pkl",  ".pq",  ".pt",   ".pth",   ".safetensors", ".snappy", ".sqlite", ".tar",
+      ".tfrecord", ".tgz",    ".vec",  ".xls", ".xlsx", ".xml",   ".xz",          ".yaml",   ".zip",    ".zst"};
+  const std::string suffix = SuffixOf(path);
+  return std::ranges::count(kSuffixes, suffix) > 0 ? std::optional(suffix) : std::nullopt;
+}
 
 absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string& path) {
   constexpr auto kRefused = absl::StatusCode::kInvalidArgument;
@@ -39,7 +58,8 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
   if (file->descriptor_ < 0) return CannotWrite(kRefused, path, std::generic_category().message(errno));
   file->partial_ = partial;
   // zlib closes the descriptor that it is given, and ours must last until the sync.
-  file->stream_ = gzdopen(fcntl(file->descriptor_, F_DUPFD_CLOEXEC, 0), path.ends_with(".gz") ? "wb1" : "wbT");
+  file->stream_ =
+      gzdopen(fcntl(file->descriptor_, F_DUPFD_CLOEXEC, 0), absl::EndsWithIgnoreCase(path, ".gz") ? "wb1" : "wbT");
   if (file->stream_ == nullptr) return file->Failure();
   return file;
 }

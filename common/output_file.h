@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -10,6 +11,12 @@
 struct gzFile_s;
 
 namespace emberps {
+
+// The last suffix of a file's name other than ".gz", in lower case, such as ".csv".
+std::string SuffixOf(const std::string& path);
+
+// That suffix, if it is of a well-known format that plain lines of numbers would not be.
+std::optional<std::string> FormatPromisedBy(const std::string& path);
 
 // A file for the user, which appears whole or not at all: it is written under another name, synced and renamed. Every
 // error names the file.

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "common/status.h"
 #include "tests/fuzz/fuzzer.h"
 #include "worker/transfer/paddle_files.h"
 #include "worker/transfer/safetensors_file.h"
@@ -14,7 +15,7 @@ namespace {
 
 // A safetensors file is its header, which gets the right length, and the next piece. A Paddle part's kind is the digit
 // of its rule.
-enum Kind : char { kText = 'T', kHeader = 'H', kTensors = 'D', kPaddle = '0' };
+enum Kind : char { kText = 'T', kHeader = 'H', kTensors = 'D', kNpy = 'N', kPaddle = '0' };
 
 constexpr std::array kRules = {"naive", "adagrad", "std_adagrad", "adam", "shared_adam"};
 constexpr size_t kDim = 2;
@@ -53,6 +54,12 @@ void ReadRows(Read read, const std::string& content) {
   }
 }
 
+auto TensorReader(bool numbered) {
+  return [=](const std::string& path, const auto& table, const RowHandler& on_rows) {
+    return ReadSafetensors(path, numbered, table, on_rows);
+  };
+}
+
 void ReadPaddleRows(const PaddleRule& rule, const std::string& content) {
   const std::string path = FreshFolder() / "part-000-00000";
   WriteBytes(path, content);
@@ -74,7 +81,11 @@ void ReadPaddleRows(const PaddleRule& rule, const std::string& content) {
 }  // namespace
 
 std::vector<Input> Seeds() {
-  std::vector<Input> seeds = {{{kText, "1 0.5 2\n-1 3e4 0\n"}}};
+  std::vector<Input> seeds = {
+      {{kText, "1 0.5 2\n-1 3e4 0\n"}},
+      {{kText, ",item_id,0,1\n0,501.0,0.5,2\n"}},
+      {{kText, "2 2\nNew York 0.5 2\n# 1 2\n"}},
+      {{kNpy, "\x93NUMPY\1\1..{'descr': '<f4', 'fortran_order': False, 'shape': (1, 2), }\n12345678"}}};
   for (const bool keep_counts : {false, true}) {
     const SparseSpec spec{.name = "t", .dim = kDim, .optimizer = Adam{}, .keep_counts = keep_counts};
     seeds.push_back({{kText, Exported<TextWriter>(spec)}});
@@ -106,13 +117,22 @@ void Run(const Input& input) {
   if (const auto rule = static_cast<size_t>(kind - kPaddle); rule < kRules.size()) {
     ReadPaddleRows(RuleOf(rule), bytes);
   } else if (kind == kText) {
-    ReadRows(ReadText, bytes);
+    for (const TransferOptions& options :
+         {TransferOptions(), {.ids = IdKind::kRows}, {.id_column = "1", .header = true}}) {
+      ReadRows(
+          [&](const std::string& path, const auto& table, const RowHandler& on_rows) -> absl::StatusOr<SparseSpec> {
+            EMBER_ASSIGN_OR_RETURN(const TextLayout layout, DetectTextLayout(path, options));
+            return ReadText(path, layout, table, on_rows);
+          },
+          bytes);
+    }
   } else if (kind == kHeader) {
     const uint64_t length = bytes.size();
-    ReadRows(ReadSafetensors, absl::StrCat(absl::string_view(reinterpret_cast<const char*>(&length), sizeof length),
-                                           bytes, input.size() > 1 ? input[1].bytes : ""));
+    ReadRows(TensorReader(/*numbered=*/false),
+             absl::StrCat(absl::string_view(reinterpret_cast<const char*>(&length), sizeof length), bytes,
+                          input.size() > 1 ? input[1].bytes : ""));
   } else {
-    ReadRows(ReadSafetensors, bytes);
+    ReadRows(TensorReader(/*numbered=*/kind == kNpy), bytes);
   }
 }
 

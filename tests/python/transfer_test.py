@@ -1,5 +1,6 @@
 """Batches, export and import. The real safetensors library reads and writes the files."""
 
+import csv
 import json
 
 import emberps
@@ -89,3 +90,44 @@ def test_bad_input_is_a_value_error_and_notices_are_logged(ps, tmp_path, caplog)
     embed, embedx = ps.import_paddle("t", tmp_path, 2, rule="shared_adam")
     assert (embed.lookup(5).tolist(), embedx.lookup(5).tolist()) == ([0.5], [0.25, -4])
     assert "state starts afresh" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("users.csv", ","), ("users.TSV", "\t")])
+def test_a_csv_export_is_csv_and_comes_back(ps, tmp_path, name, delimiter):
+    table = ps.sparse_table("users", 2, keep_counts=True)
+    table.assign([-7], [[0.1, 2]], shows=3, clicks=1)
+    table.export(tmp_path / name)
+    rows = list(csv.DictReader((tmp_path / name).read_text().splitlines(), delimiter=delimiter))
+    assert rows == [{"id": "-7", "w0": "0.1", "w1": "2", "shows": "3", "clicks": "1"}]
+    (batch,) = ps.import_table("copy", tmp_path / name).batches()
+    assert (batch.ids.tolist(), batch.shows.tolist()) == ([-7], [3])
+    assert_array_equal(batch.rows, table.lookup([-7]))
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.NPY", "t.json.gz", "t.txt.zst"])
+def test_an_export_refuses_the_name_of_another_format(ps, tmp_path, name):
+    with pytest.raises(ValueError, match="end its name in"):
+        ps.sparse_table("users", 2).export(tmp_path / name)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_numpy_matrix_is_imported_under_its_row_numbers(ps, tmp_path, dtype):
+    vectors = np.random.default_rng(0).normal(size=(30, 4)).astype(dtype)
+    np.save(tmp_path / "v.npy", vectors)
+    np.savetxt(tmp_path / "v.txt", vectors)
+    for name in ("v.npy", "v.txt"):
+        with pytest.raises(ValueError, match="--ids rows"):
+            ps.import_table(name, tmp_path / name)
+        assert_array_equal(ps.import_table(name, tmp_path / name, ids="rows").lookup(range(30)), vectors.astype("f4"))
+    for bad, cause in ((vectors.T, "ascontiguousarray"), (vectors[0], "must hold floats"), (vectors > 0, "floats")):
+        np.save(tmp_path / "v.npy", bad)
+        with pytest.raises(ValueError, match=cause):
+            ps.import_table("bad", tmp_path / "v.npy", ids="rows")
+
+
+def test_words_are_imported_as_string_ids_and_keywords_settle_what_is_open(ps, tmp_path):
+    (tmp_path / "words").write_text("2 2\nred 0.5 -1\nblue 0.25 2\n")
+    assert ps.import_table("words", tmp_path / "words").lookup(["blue"]).tolist() == [[0.25, 2]]
+    (tmp_path / "frame").write_text("0,1,2\n0,501,0.5\n1,77,0.25\n")
+    assert ps.import_table("frame", tmp_path / "frame", header=True, id_column=1).lookup([77]).tolist() == [[0.25]]

@@ -12,6 +12,13 @@
 
 ABSL_FLAG(std::string, format, "",
           "text or safetensors, or for import paddle. By default the file tells which of the first two.");
+ABSL_FLAG(std::string, ids, "",
+          "numbers, strings (which are hashed), or rows if the file has none and its rows count from 0. By default the "
+          "file tells which of the first two.");
+ABSL_FLAG(std::optional<std::string>, id_column, std::nullopt,
+          "The column of the ids, by name or number from 0. Default: one with an id's name, or 0.");
+ABSL_FLAG(std::optional<bool>, header, std::nullopt,
+          "Whether the first line is a header; also --noheader. By default the file tells.");
 ABSL_FLAG(std::optional<uint32_t>, embedx_dim, std::nullopt, "For paddle, and required: that setting of its accessor.");
 ABSL_FLAG(std::optional<std::string>, rule, std::nullopt,
           "For paddle: naive, adagrad, std_adagrad, adam or shared_adam. Default: adagrad.");
@@ -42,6 +49,15 @@ absl::StatusOr<std::optional<FileFormat>> FormatFlag(absl::string_view choices) 
   return absl::InvalidArgumentError(absl::StrCat("--format must be ", choices, ", not ", Quoted(format)));
 }
 
+absl::StatusOr<std::optional<IdKind>> IdsFlag() {
+  const std::string ids = absl::GetFlag(FLAGS_ids);
+  if (ids.empty()) return std::nullopt;
+  if (ids == "numbers") return IdKind::kNumbers;
+  if (ids == "strings") return IdKind::kStrings;
+  if (ids == "rows") return IdKind::kRows;
+  return absl::InvalidArgumentError("--ids must be numbers, strings or rows, not " + Quoted(ids));
+}
+
 absl::StatusOr<int> RunExport(const CommandArguments& arguments) {
   EMBER_RETURN_IF_ERROR(CheckWords(arguments.words, 2, 2, "export TABLE FILE"));
   const std::string& name = arguments.words[0];
@@ -62,6 +78,9 @@ absl::StatusOr<Imported> ImportFromPaddle(Worker& worker, const std::string& nam
   if (!absl::GetFlag(FLAGS_embedx_dim)) {
     return absl::InvalidArgumentError("--format paddle needs --embedx_dim, since the files do not record it");
   }
+  if (!absl::GetFlag(FLAGS_ids).empty() || absl::GetFlag(FLAGS_id_column) || absl::GetFlag(FLAGS_header)) {
+    return absl::InvalidArgumentError("--ids, --id_column and --header are not for --format paddle");
+  }
   PaddleOptions options{.embedx_dim = *absl::GetFlag(FLAGS_embedx_dim),
                         .embedx_rule = absl::GetFlag(FLAGS_embedx_rule),
                         .lr = absl::GetFlag(FLAGS_lr),
@@ -78,7 +97,10 @@ absl::StatusOr<Imported> ImportFromFile(Worker& worker, const std::string& name,
       absl::GetFlag(FLAGS_lr) || absl::GetFlag(FLAGS_initial_g2sum) || absl::GetFlag(FLAGS_embedx_threshold)) {
     return absl::InvalidArgumentError("the flags for PaddlePaddle's tables need --format paddle");
   }
-  return Import(worker, name, path, {format, TransferReporter("importing", name)});
+  EMBER_ASSIGN_OR_RETURN(const std::optional<IdKind> ids, IdsFlag());
+  return Import(
+      worker, name, path,
+      {format, TransferReporter("importing", name), ids, absl::GetFlag(FLAGS_id_column), absl::GetFlag(FLAGS_header)});
 }
 
 absl::StatusOr<int> RunImport(const CommandArguments& arguments) {
@@ -111,7 +133,8 @@ std::vector<Command> TransferCommands() {
        "Write a table's rows to a file.",
        {.usage =
             "Usage: ps_ctl export TABLE FILE\n\nWrites a sparse table's ids and weights while training goes on: as "
-            "safetensors if FILE ends in\n.safetensors, and otherwise as text, gzipped if it ends in .gz.",
+            "safetensors, CSV or TSV\nif FILE's suffix says so, and otherwise as text. All but the first are gzipped "
+            "if it ends in .gz.",
         .flags = {"servers", "format", "json"}},
        &RunExport},
       {"import",
@@ -120,8 +143,8 @@ std::vector<Command> TransferCommands() {
                  "[--rule RULE]\n\nChecks the whole input, then assigns its rows. A missing table is created. Text has "
                  "an id and its\nweights on each line. PaddlePaddle's rows go to the tables TABLE.embed_w and "
                  "TABLE.embedx_w.",
-        .flags = {"servers", "format", "embedx_dim", "rule", "embedx_rule", "lr", "initial_g2sum", "embedx_threshold",
-                  "json"}},
+        .flags = {"servers", "format", "ids", "id_column", "header", "embedx_dim", "rule", "embedx_rule", "lr",
+                  "initial_g2sum", "embedx_threshold", "json"}},
        &RunImport},
   };
 }

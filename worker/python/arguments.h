@@ -243,6 +243,15 @@ inline std::optional<FileFormat> ToFileFormat(py::handle value) {
   Refuse("format is 'text' or 'safetensors', and", value);
 }
 
+inline std::optional<IdKind> ToIdKind(py::handle value) {
+  if (value.is_none()) return std::nullopt;
+  const auto word = As<std::string>(value, "ids");
+  if (word == "numbers") return IdKind::kNumbers;
+  if (word == "strings") return IdKind::kStrings;
+  if (word == "rows") return IdKind::kRows;
+  Refuse("ids is 'numbers', 'strings' or 'rows', and", value);
+}
+
 inline Sharing ToSharing(py::handle value) {
   const auto word = As<std::string>(value, "sharing");
   if (word == "all") return Sharing::kAll;

@@ -179,8 +179,10 @@ py::tuple Stats(const Worker& self) {
 }
 
 std::vector<std::string> ImportTable(Worker& self, py::handle name, const std::string& path, py::handle format,
-                                     py::handle progress) {
-  const TransferOptions options{ToFileFormat(format), ToOnTransfer(progress)};
+                                     py::handle progress, py::handle ids, py::handle id_column, py::handle header) {
+  const TransferOptions options{ToFileFormat(format), ToOnTransfer(progress), ToIdKind(ids),
+                                As<std::optional<std::string>>(id_column, "id_column"),
+                                As<std::optional<bool>>(header, "header")};
   return Call([&, name = NameOf(name)] { return Import(self, name, path, options); }).notices;
 }
 

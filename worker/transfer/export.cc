@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "common/status.h"
+#include "common/text.h"
 #include "emberps/transfer.h"
 #include "worker/transfer/definition.h"
 #include "worker/transfer/safetensors_file.h"
@@ -15,8 +16,9 @@ void RemoveCounts(SparseSpec& spec) {
   if (KeepsCounts(spec)) spec.admission = AdmitAll{};
 }
 
-template <class Writer>
-absl::StatusOr<uint64_t> ExportWith(const SparseTable& table, const std::string& path, const OnTransfer& on_progress) {
+template <class Writer, class... Style>
+absl::StatusOr<uint64_t> ExportWith(const SparseTable& table, const std::string& path, const OnTransfer& on_progress,
+                                    Style... style) {
   SparseSpec spec = table.spec();
   EMBER_ASSIGN_OR_RETURN(const double lr, table.LearningRate());
   std::visit([&](auto& optimizer) { optimizer.lr = lr; }, spec.optimizer);
@@ -26,7 +28,7 @@ absl::StatusOr<uint64_t> ExportWith(const SparseTable& table, const std::string&
   EMBER_ASSIGN_OR_RETURN(bool more, scanner.Next(batch));
   // A serving copy has no counts, whatever its definition says. Only the scan knows which checkpoint it reads.
   if (more && batch.shows.empty()) RemoveCounts(spec);
-  EMBER_ASSIGN_OR_RETURN(Writer writer, Writer::Create(path, spec));
+  EMBER_ASSIGN_OR_RETURN(Writer writer, Writer::Create(path, spec, style...));
   uint64_t rows = 0;
   while (more) {
     EMBER_RETURN_IF_ERROR(writer.Write(batch));
@@ -41,10 +43,19 @@ absl::StatusOr<uint64_t> ExportWith(const SparseTable& table, const std::string&
 }  // namespace
 
 absl::StatusOr<uint64_t> Export(const SparseTable& table, const std::string& path, const TransferOptions& options) {
-  const bool by_name = path.ends_with(".safetensors") || path.ends_with(".safetensors.gz");
-  return (options.format ? *options.format == FileFormat::kSafetensors : by_name)
-             ? ExportWith<SafetensorsWriter>(table, path, options.on_progress)
-             : ExportWith<TextWriter>(table, path, options.on_progress);
+  const std::string suffix = SuffixOf(path);
+  if (options.format ? *options.format == FileFormat::kSafetensors : suffix == ".safetensors") {
+    return ExportWith<SafetensorsWriter>(table, path, options.on_progress);
+  }
+  if (options.format) return ExportWith<TextWriter>(table, path, options.on_progress);
+  if (FormatPromisedBy(path)) {
+    return BadInput("an export cannot be a ", suffix, " file, as ", Quoted(path),
+                    " would promise; end its name in .safetensors, .csv, .tsv or .txt");
+  }
+  return ExportWith<TextWriter>(table, path, options.on_progress,
+                                suffix == ".csv"   ? ','
+                                : suffix == ".tsv" ? '\t'
+                                                   : kSpaces);
 }
 
 }  // namespace emberps

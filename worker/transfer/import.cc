@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "worker/transfer/definition.h"
 #include "worker/transfer/import_passes.h"
+#include "worker/transfer/npy_header.h"
 #include "worker/transfer/paddle_files.h"
 #include "worker/transfer/safetensors_file.h"
 #include "worker/transfer/text_file.h"
@@ -18,7 +19,8 @@ absl::StatusOr<FileFormat> DetectFormat(const std::string& path) {
     return absl::InvalidArgumentError(
         Quoted(path) + " is a folder or is named like a part of a PaddlePaddle table; if it is one, import it as such");
   }
-  return path.ends_with(".safetensors") || LooksLikeSafetensors(path) ? FileFormat::kSafetensors : FileFormat::kText;
+  return path.ends_with(".safetensors") || LooksLikeSafetensors(path) || LooksLikeNpy(path) ? FileFormat::kSafetensors
+                                                                                            : FileFormat::kText;
 }
 
 }  // namespace
@@ -26,7 +28,18 @@ absl::StatusOr<FileFormat> DetectFormat(const std::string& path) {
 absl::StatusOr<Imported> Import(Worker& worker, const std::string& table, const std::string& path,
                                 const TransferOptions& options) {
   EMBER_ASSIGN_OR_RETURN(const FileFormat format, options.format ? *options.format : DetectFormat(path));
-  const auto read = format == FileFormat::kText ? &ReadText : &ReadSafetensors;
+  const bool numbered = options.ids == IdKind::kRows;
+  if (options.id_column && numbered) return BadInput("--ids rows leaves no use for --id_column");
+  TextLayout layout;
+  if (format == FileFormat::kText) {
+    EMBER_ASSIGN_OR_RETURN(layout, DetectTextLayout(path, options));
+  } else if (options.id_column || options.header || options.ids == IdKind::kStrings) {
+    return BadInput("--id_column, --header and --ids strings are for text, which ", Quoted(path), " is not");
+  }
+  const auto read = [&](const std::optional<SparseSpec>& spec, const RowHandler& on_rows) {
+    return format == FileFormat::kText ? ReadText(path, layout, spec, on_rows)
+                                       : ReadSafetensors(path, numbered, spec, on_rows);
+  };
   EMBER_ASSIGN_OR_RETURN(const std::optional<SparseSpec> existing, FindDefinition(worker, table));
 
   PassCounter passes(options.on_progress);
@@ -35,7 +48,7 @@ absl::StatusOr<Imported> Import(Worker& worker, const std::string& table, const 
     has_counts = !batch.shows.empty();
     return passes.Checked(batch.ids.size(), fraction);
   };
-  EMBER_ASSIGN_OR_RETURN(SparseSpec spec, read(path, existing, check));
+  EMBER_ASSIGN_OR_RETURN(SparseSpec spec, read(existing, check));
   spec.name = table;
   if (!existing && has_counts && !KeepsCounts(spec)) spec.keep_counts = true;
   EMBER_ASSIGN_OR_RETURN(const SparseTable target, existing ? worker.OpenSparse(table) : worker.OpenSparse(spec));
@@ -46,9 +59,9 @@ absl::StatusOr<Imported> Import(Worker& worker, const std::string& table, const 
     EMBER_RETURN_IF_ERROR(target.Assign(batch.ids, batch.rows, extras));
     return passes.Written(batch.ids.size());
   };
-  EMBER_RETURN_IF_ERROR(passes.Outcome(read(path, spec, write).status()));
+  EMBER_RETURN_IF_ERROR(passes.Outcome(read(spec, write).status()));
 
-  Imported imported{.rows = passes.written()};
+  Imported imported{.rows = passes.written(), .notices = layout.notices};
   if (has_counts && !KeepsCounts(spec)) {
     imported.notices.push_back("table " + Quoted(table) + " keeps no counts, so the shows and clicks are left out");
   }

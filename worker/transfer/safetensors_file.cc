@@ -9,11 +9,14 @@
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <numeric>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "worker/transfer/definition.h"
+#include "worker/transfer/npy_header.h"
 
 namespace emberps {
 namespace {
@@ -126,19 +129,27 @@ absl::StatusOr<std::optional<SparseSpec>> RecordedDefinition(const SafetensorsHe
 struct Contents {
   SparseSpec spec;
   uint64_t rows;
-  Column<uint64_t> ids;
+  // Absent if the rows are numbered.
+  std::optional<Column<uint64_t>> ids;
   // The weights, then the shows and the clicks if the file has them.
   std::vector<Column<float>> floats;
 
-  static absl::StatusOr<Contents> Open(std::istream& file, uint64_t bytes, const std::optional<SparseSpec>& table) {
-    EMBER_ASSIGN_OR_RETURN(const SafetensorsHeader header, SafetensorsHeader::Read(file, bytes));
-    EMBER_ASSIGN_OR_RETURN(const Tensor ids, FindTensor(header, "ids", 1));
+  static absl::StatusOr<Contents> Open(const SafetensorsHeader& header, bool numbered,
+                                       const std::optional<SparseSpec>& table) {
+    if (numbered && header.tensors.contains("ids")) return BadInput("it has ids, which --ids rows would discard");
+    if (!numbered && header.tensors.contains("weights") && !header.tensors.contains("ids")) {
+      return BadInput("it has no tensor \"ids\"; give --ids rows if the ids are the rows' numbers from 0");
+    }
+    EMBER_ASSIGN_OR_RETURN(const Tensor first,
+                           numbered ? FindTensor(header, "weights", 2) : FindTensor(header, "ids", 1));
     EMBER_ASSIGN_OR_RETURN(const Tensor weights, FindTensor(header, "weights", 2));
     EMBER_ASSIGN_OR_RETURN(const std::optional<SparseSpec> recorded, RecordedDefinition(header));
     EMBER_ASSIGN_OR_RETURN(const SparseSpec spec, ChooseDefinition(table, recorded, weights.shape[1]));
-    const uint64_t rows = ids.shape[0];
-    EMBER_ASSIGN_OR_RETURN(const auto id_column, Column<uint64_t>::Open(header, "ids", 1, rows, kIdTypes));
-    Contents contents{spec, rows, id_column};
+    const uint64_t rows = first.shape[0];
+    Contents contents{spec, rows};
+    if (!numbered) {
+      EMBER_ASSIGN_OR_RETURN(contents.ids, Column<uint64_t>::Open(header, "ids", 1, rows, kIdTypes));
+    }
     const bool counts = header.tensors.contains("shows") || header.tensors.contains("clicks");
     for (size_t i = 1; i < (counts ? 4 : 2); ++i) {
       EMBER_ASSIGN_OR_RETURN(const auto column,
@@ -149,7 +160,9 @@ struct Contents {
   }
 
   absl::Status Read(std::istream& file, uint64_t first, size_t count, RowBatch& batch) const {
-    EMBER_RETURN_IF_ERROR(ids.Read(file, first, count, batch.ids));
+    batch.ids.resize(count);
+    std::iota(batch.ids.begin(), batch.ids.end(), first);
+    if (ids) EMBER_RETURN_IF_ERROR(ids->Read(file, first, count, batch.ids));
     const std::array targets = {&batch.rows, &batch.shows, &batch.clicks};
     for (size_t i = 0; i < floats.size(); ++i) {
       std::vector<float>& values = *targets[i];
@@ -166,7 +179,8 @@ struct Contents {
 }  // namespace
 
 absl::StatusOr<SafetensorsWriter> SafetensorsWriter::Create(const std::string& path, const SparseSpec& spec) {
-  if (path.ends_with(".gz")) return absl::InvalidArgumentError("safetensors cannot be gzipped, as in " + Quoted(path));
+  if (absl::EndsWithIgnoreCase(path, ".gz"))
+    return absl::InvalidArgumentError("safetensors cannot be gzipped, as in " + Quoted(path));
   SafetensorsWriter writer;
   writer.dim_ = spec.dim;
   writer.header_.metadata[kVersionKey] = std::string(kFileVersion);
@@ -209,8 +223,8 @@ absl::StatusOr<std::string> SafetensorsWriter::HeaderFor(uint64_t rows) {
   return header_.Encode();
 }
 
-absl::StatusOr<SparseSpec> ReadSafetensors(const std::string& path, const std::optional<SparseSpec>& table,
-                                           const RowHandler& on_rows) {
+absl::StatusOr<SparseSpec> ReadSafetensors(const std::string& path, bool numbered,
+                                           const std::optional<SparseSpec>& table, const RowHandler& on_rows) {
   std::error_code error;
   const uint64_t bytes = std::filesystem::file_size(path, error);
   std::ifstream file;
@@ -218,7 +232,8 @@ absl::StatusOr<SparseSpec> ReadSafetensors(const std::string& path, const std::o
   if (!error && !file) error.assign(errno, std::generic_category());
   if (error) return absl::InvalidArgumentError(absl::StrCat("cannot read ", Quoted(path), ": ", error.message()));
 
-  const absl::StatusOr<Contents> contents = Contents::Open(file, bytes, table);
+  const auto header = LooksLikeNpy(path) ? ReadNpyHeader(file, bytes) : SafetensorsHeader::Read(file, bytes);
+  const absl::StatusOr<Contents> contents = header.ok() ? Contents::Open(*header, numbered, table) : header.status();
   if (!contents.ok()) return WithContext(contents.status(), Quoted(path));
   RowBatch batch;
   for (uint64_t done = 0; done < contents->rows;) {

@@ -33,8 +33,9 @@ class SafetensorsWriter {
   uint64_t rows_ = 0;
 };
 
-// Reads a whole file, under the same contract as ReadText.
-absl::StatusOr<SparseSpec> ReadSafetensors(const std::string& path, const std::optional<SparseSpec>& table,
-                                           const RowHandler& on_rows);
+// Reads a whole safetensors or .npy file, under the same contract as ReadText. With `numbered`, the rows' numbers are
+// their ids.
+absl::StatusOr<SparseSpec> ReadSafetensors(const std::string& path, bool numbered,
+                                           const std::optional<SparseSpec>& table, const RowHandler& on_rows);
 
 }  // namespace emberps

@@ -1,68 +1,62 @@
 #include "worker/transfer/text_file.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "emberps/hash.h"
 #include "worker/transfer/definition.h"
+#include "worker/transfer/text_fields.h"
 
 namespace emberps {
 namespace {
 
 // "# emberps table VERSION DEFINITION" opens an export, and "# end of ROWS rows" closes it.
-constexpr absl::string_view kOpening = "# emberps table ";
 constexpr absl::string_view kClosing = "# end of ";
 
 std::string ClosingLine(uint64_t rows) { return absl::StrCat(kClosing, rows, " rows"); }
 
-// What follows a line's first field separates all of them. A space stands for any run of spaces and tabs.
-char SeparatorOf(absl::string_view line) {
-  const size_t end = line.find_first_not_of(" \t", line.find_first_of(" \t,;"));
-  return end != absl::string_view::npos && (line[end] == ',' || line[end] == ';') ? line[end] : ' ';
-}
-
-void SplitFields(absl::string_view line, char separator, std::vector<absl::string_view>& fields) {
-  fields.clear();
-  const absl::string_view separators = separator == ' ' ? " \t" : absl::string_view(&separator, 1);
-  for (absl::string_view field : absl::StrSplit(line, absl::ByAnyChar(separators))) {
-    field = absl::StripAsciiWhitespace(field);
-    if (field.empty() && separator == ' ') continue;
-    if (field.size() >= 2 && field.front() == '"' && field.back() == '"') field = field.substr(1, field.size() - 2);
-    fields.push_back(field);
-  }
-  while (!fields.empty() && fields.back().empty()) fields.pop_back();
-}
-
 // Turns lines into rows. Exports that were joined are read one after the other.
 class TextParser {
  public:
-  explicit TextParser(std::optional<SparseSpec> table) : spec_(std::move(table)) {}
+  TextParser(TextLayout layout, std::optional<SparseSpec> table) : layout_(std::move(layout)), spec_(std::move(table)) {
+    splitter_.emplace(layout_.separator);
+  }
 
-  absl::Status Parse(absl::string_view line, RowBatch& batch) {
-    line = absl::StripAsciiWhitespace(line);
-    if (absl::ConsumePrefix(&line, kOpening)) return Open(line);
-    if (open_ && absl::StartsWith(line, kClosing)) return Close(line);
-    if (absl::StartsWith(line, "#")) return absl::OkStatus();
-    const char separator = SeparatorOf(line);
-    SplitFields(line, separator, fields_);
-    if (fields_.empty()) return absl::OkStatus();
+  absl::Status Parse(absl::string_view line, uint64_t number, RowBatch& batch) {
+    absl::string_view stripped = absl::StripAsciiWhitespace(line);
+    if (absl::ConsumePrefix(&stripped, kExportOpening)) return Open(stripped);
+    if (open_ && absl::StartsWith(stripped, kClosing)) return Close(stripped);
+    if (number == layout_.header_line) header_ = std::string(line);
+    // Files that were joined repeat their header, unless that could be a row too.
+    if (number <= layout_.header_line || (line == header_ && std::ranges::any_of(line, absl::ascii_isalpha)))
+      return absl::OkStatus();
+    if (stripped.find_first_not_of(",;\" \t") == absl::string_view::npos || IsComment(stripped))
+      return absl::OkStatus();
     if (exported_ && !open_) return BadInput("a row follows the export's last line");
-    if (!exported_ && rows_ == 0 && NamesColumns()) return CheckColumnNames(separator);
     if (!exported_ && rows_ == 0) {
-      EMBER_ASSIGN_OR_RETURN(spec_, ChooseDefinition(spec_, std::nullopt, fields_.size() - 1));
+      EMBER_ASSIGN_OR_RETURN(spec_,
+                             ChooseDefinition(spec_, std::nullopt, layout_.values.size() - (layout_.counts ? 2 : 0)));
     }
+    EMBER_ASSIGN_OR_RETURN(const std::span<const absl::string_view> fields, Split(line));
+    EMBER_RETURN_IF_ERROR(AddRow(fields, batch));
     ++rows_;
-    return AddRow(/*decimal_comma=*/separator == ';', batch);
+    return absl::OkStatus();
   }
 
   absl::StatusOr<SparseSpec> Finish() const {
     if (open_) return BadInput("the file ends without its \"", kClosing, "N rows\" line, so it was cut short");
     if (!exported_ && rows_ == 0) return BadInput("the file holds no rows");
+    if (layout_.rows.value_or(rows_) != rows_)
+      return BadInput("the header gives ", *layout_.rows, " rows, but there are ", rows_);
     return *spec_;
   }
 
@@ -72,11 +66,14 @@ class TextParser {
     const std::pair<absl::string_view, absl::string_view> parts = absl::StrSplit(rest, absl::MaxSplits(' ', 1));
     EMBER_RETURN_IF_ERROR(CheckFileVersion(parts.first));
     EMBER_ASSIGN_OR_RETURN(const SparseSpec recorded, DefinitionFromJson(parts.second));
-    if ((exported_ || rows_ > 0) && counts_ != KeepsCounts(recorded)) {
+    if ((exported_ || rows_ > 0) && layout_.counts != KeepsCounts(recorded)) {
       return BadInput("rows with shows and clicks and rows without are joined in one file");
     }
     EMBER_ASSIGN_OR_RETURN(spec_, ChooseDefinition(spec_, recorded, recorded.dim));
-    counts_ = KeepsCounts(recorded);
+    layout_ = {.values = std::vector<size_t>(recorded.dim + (KeepsCounts(recorded) ? 2 : 0)),
+               .counts = KeepsCounts(recorded)};
+    std::iota(layout_.values.begin(), layout_.values.end(), 1);
+    layout_.width = layout_.values.size() + 1;
     exported_ = open_ = true;
     rows_ = 0;
     return absl::OkStatus();
@@ -89,62 +86,100 @@ class TextParser {
                     "; if rows were added or removed on purpose, correct it");
   }
 
-  // "id" first, as pandas writes above numbered columns, or else no number at all.
-  bool NamesColumns() const {
-    return absl::EqualsIgnoreCase(fields_.front(), "id") ||
-           std::ranges::none_of(fields_, [](absl::string_view field) { return ParseFloat(field).ok(); });
+  // Among words, "#" and "#tag" are ids too.
+  bool IsComment(absl::string_view line) {
+    if (line[0] != '#' || layout_.ids != IdKind::kStrings) return line[0] == '#';
+    const auto fields = splitter_->Split(line);
+    return !fields.ok() || fields->size() < layout_.width || !splitter_->ParseValue(fields->back()).ok();
   }
 
-  // Otherwise a column of row numbers would pass for the ids, and the ids for weights.
-  absl::Status CheckColumnNames(char separator) const {
-    const auto is_id = [](absl::string_view name) { return absl::EqualsIgnoreCase(name, "id"); };
-    if (separator != ' ' && !is_id(fields_.front()) && std::ranges::any_of(fields_, is_id))
-      return BadInput("the column \"id\" must be the first");
-    return absl::OkStatus();
+  absl::StatusOr<std::span<const absl::string_view>> Split(absl::string_view line) {
+    const auto fields = splitter_->Split(line);
+    if (layout_.ids == IdKind::kStrings || (fields.ok() && fields->size() == layout_.width)) return fields;
+    // Files that were joined may differ in their separator.
+    const std::string text(line);
+    return splitter_.emplace(SeparatorOf({&text, 1})).Split(line);
   }
 
-  absl::Status AddRow(bool decimal_comma, RowBatch& batch) const {
+  absl::Status AddRow(std::span<const absl::string_view> fields, RowBatch& batch) const {
+    absl::string_view id = layout_.id_column < fields.size() ? fields[layout_.id_column] : "";
+    if (layout_.words_may_split() && fields.size() > layout_.width) {
+      const absl::string_view last = fields[fields.size() - layout_.width];
+      // A number there is more likely a weight too many.
+      if (!ParseFloat(last).ok()) {
+        id = {id.data(), static_cast<size_t>(last.data() + last.size() - id.data())};
+        fields = fields.last(layout_.width);
+      }
+    }
     const size_t dim = spec_->dim;
-    if (fields_.size() != 1 + dim + (counts_ ? 2 : 0)) {
-      return BadInput("expected an id and ", dim, " weights", counts_ ? ", then shows and clicks" : "", ", but ",
-                      fields_.size() - 1, " values follow the id");
+    if (fields.size() != layout_.width) {
+      if (layout_.values.size() + 1 != layout_.width)
+        return BadInput("expected ", layout_.width, " columns but found ", fields.size());
+      return BadInput("expected an id and ", dim, " weights", layout_.counts ? ", then shows and clicks" : "", ", but ",
+                      std::max<size_t>(fields.size(), 1) - 1, " values follow the id");
     }
-    EMBER_ASSIGN_OR_RETURN(batch.ids.emplace_back(), ParseId(fields_.front()));
-    for (size_t i = 1; i < fields_.size(); ++i) {
-      EMBER_ASSIGN_OR_RETURN(const float value, decimal_comma
-                                                    ? ParseFloat(absl::StrReplaceAll(fields_[i], {{",", "."}}))
-                                                    : ParseFloat(fields_[i]));
-      EMBER_RETURN_IF_ERROR(i <= dim ? CheckWeight(value, spec_->value_type) : CheckCount("a count", value));
-      (i <= dim ? batch.rows : i == dim + 1 ? batch.shows : batch.clicks).push_back(value);
+    EMBER_ASSIGN_OR_RETURN(batch.ids.emplace_back(), IdOf(id));
+    for (size_t i = 0; i < layout_.values.size(); ++i) {
+      EMBER_ASSIGN_OR_RETURN(const float value, splitter_->ParseValue(fields[layout_.values[i]]));
+      EMBER_RETURN_IF_ERROR(i < dim ? CheckWeight(value, spec_->value_type) : CheckCount("a count", value));
+      (i < dim ? batch.rows : i == dim ? batch.shows : batch.clicks).push_back(value);
     }
     return absl::OkStatus();
   }
 
+  absl::StatusOr<uint64_t> IdOf(absl::string_view text) const {
+    if (layout_.ids == IdKind::kRows) return rows_;
+    if (layout_.ids == IdKind::kStrings) {
+      const absl::string_view tail = text.substr(text.find_last_of(" \t") + 1);
+      const bool holds_weight = tail.size() < text.size() && absl::StrContains(tail, '.') && ParseFloat(tail).ok();
+      if (!text.empty() && !holds_weight) return HashString({text.data(), text.size()});
+      return BadInput("the id ", Quoted(text),
+                      text.empty() ? " is empty" : " ends in a number; separate the id and the weights alike");
+    }
+    absl::StatusOr<uint64_t> id = ParseWholeId(text);
+    if (id.ok() || exported_) return id;
+    double value = 0;
+    const char* advice = !absl::SimpleAtod(text, &value) ? "give --ids strings to hash the ids as strings"
+                         : value == std::trunc(value)
+                             ? "write the ids as integers, since this one may have lost digits"
+                             : "give --ids rows if the file has no ids, or name their column in --id_column";
+    return BadInput(id.status().message(), "; ", advice);
+  }
+
+  TextLayout layout_;
+  std::optional<FieldSplitter> splitter_;
+  std::string header_;
   std::optional<SparseSpec> spec_;
   // Whether an opening line has been seen, and its closing line has not.
   bool exported_ = false;
   bool open_ = false;
-  bool counts_ = false;
   // Since the last opening line.
   uint64_t rows_ = 0;
-  std::vector<absl::string_view> fields_;
 };
 
 }  // namespace
 
-absl::StatusOr<TextWriter> TextWriter::Create(const std::string& path, const SparseSpec& spec) {
+absl::StatusOr<TextWriter> TextWriter::Create(const std::string& path, const SparseSpec& spec, char separator) {
   EMBER_ASSIGN_OR_RETURN(const std::string definition, DefinitionToJson(spec));
+  std::string first_line = absl::StrCat(kExportOpening, kFileVersion, " ", definition);
+  if (separator != kSpaces) {
+    std::vector<std::string> names = {"id"};
+    for (size_t k = 0; k < spec.dim; ++k) names.push_back(absl::StrCat("w", k));
+    if (KeepsCounts(spec)) names.insert(names.end(), {"shows", "clicks"});
+    first_line = absl::StrJoin(names, {&separator, 1});
+  }
   EMBER_ASSIGN_OR_RETURN(std::unique_ptr<OutputFile> file, OutputFile::Create(path));
-  EMBER_RETURN_IF_ERROR(file->Append(absl::StrCat(kOpening, kFileVersion, " ", definition, "\n")));
-  return TextWriter(std::move(file), spec.dim);
+  EMBER_RETURN_IF_ERROR(file->Append(first_line + "\n"));
+  return TextWriter(std::move(file), spec.dim, separator);
 }
 
 absl::Status TextWriter::Write(const RowBatch& batch) {
   std::string text;
   for (size_t i = 0; i < batch.ids.size(); ++i) {
     absl::StrAppend(&text, static_cast<int64_t>(batch.ids[i]));
-    for (size_t k = 0; k < dim_; ++k) absl::StrAppend(&text, " ", ExactText(batch.rows[i * dim_ + k]));
-    if (!batch.shows.empty()) absl::StrAppend(&text, " ", ExactText(batch.shows[i]), " ", ExactText(batch.clicks[i]));
+    for (size_t k = 0; k < dim_; ++k) absl::StrAppend(&text, separator_, ExactText(batch.rows[i * dim_ + k]));
+    if (!batch.shows.empty())
+      absl::StrAppend(&text, separator_, ExactText(batch.shows[i]), separator_, ExactText(batch.clicks[i]));
     text += '\n';
   }
   rows_ += batch.ids.size();
@@ -152,19 +187,19 @@ absl::Status TextWriter::Write(const RowBatch& batch) {
 }
 
 absl::Status TextWriter::Finish() {
-  EMBER_RETURN_IF_ERROR(file_->Append(ClosingLine(rows_) + "\n"));
+  if (separator_[0] == kSpaces) EMBER_RETURN_IF_ERROR(file_->Append(ClosingLine(rows_) + "\n"));
   return file_->Commit();
 }
 
-absl::StatusOr<SparseSpec> ReadText(const std::string& path, const std::optional<SparseSpec>& table,
-                                    const RowHandler& on_rows) {
+absl::StatusOr<SparseSpec> ReadText(const std::string& path, const TextLayout& layout,
+                                    const std::optional<SparseSpec>& table, const RowHandler& on_rows) {
   EMBER_ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(path));
-  TextParser parser(table);
+  TextParser parser(layout, table);
   RowBatch batch;
   for (absl::string_view line;;) {
     EMBER_ASSIGN_OR_RETURN(const bool more, NextLine(lines, line));
     if (!more) break;
-    if (const absl::Status status = parser.Parse(line, batch); !status.ok()) {
+    if (const absl::Status status = parser.Parse(line, lines.line_number(), batch); !status.ok()) {
       return AtLine(status, path, lines.line_number());
     }
     if (batch.rows.size() + 2 * batch.ids.size() < kFloatsPerBatch) continue;

@@ -18,6 +18,15 @@ class Worker;
 
 enum class FileFormat { kText, kSafetensors };
 
+// What an import takes for a row's id.
+enum class IdKind {
+  kNumbers,
+  // HashString of the id's text.
+  kStrings,
+  // The file has no ids, and its rows are numbered from 0.
+  kRows,
+};
+
 struct TransferProgress {
   // An import first checks its whole input, and then counts from 0 again.
   bool checking = false;
@@ -30,9 +39,17 @@ struct TransferProgress {
 using OnTransfer = std::function<absl::Status(const TransferProgress&)>;
 
 struct TransferOptions {
-  // By default safetensors if the file's name ends in ".safetensors" or an import finds such content, and else text.
+  // By default an import goes by the content, and an export by the name: ".safetensors", ".csv", ".tsv", or else text.
+  // An export refuses a name that promises another format, such as ".parquet".
   std::optional<FileFormat> format;
   OnTransfer on_progress;
+
+  // These say what an import cannot tell from a file that no export wrote. Its error then names the one to set.
+  std::optional<IdKind> ids;
+  // A name in the header, or a position from 0.
+  std::optional<std::string> id_column;
+  // Whether the first line is not a row.
+  std::optional<bool> header;
 };
 
 // Writes the table's definition, ids and weights, and its shows and clicks if it keeps them, as SparseTable::Scan reads
@@ -41,7 +58,7 @@ absl::StatusOr<uint64_t> Export(const SparseTable& table, const std::string& pat
 
 struct Imported {
   uint64_t rows = 0;
-  // What the input holds and the tables could not take, a sentence each.
+  // What was assumed of the input, and what it holds that the tables could not take, a sentence each.
   std::vector<std::string> notices;
 };
 

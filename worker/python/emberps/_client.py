@@ -21,6 +21,7 @@ from emberps._errors import Error, InvalidArgumentError, NotFoundError
 from emberps._lookup import Slot, as_slot
 from emberps._specs import (
     FileFormat,
+    IdKind,
     IfExists,
     InitializerSpec,
     OptimizerSpec,
@@ -315,13 +316,23 @@ class Client:
         return self._worker.model_version()
 
     def import_table(
-        self, name: str, path: Path, format: FileFormat | None = None, *, progress: Progress | None = None
+        self,
+        name: str,
+        path: Path,
+        format: FileFormat | None = None,
+        *,
+        progress: Progress | None = None,
+        ids: IdKind | None = None,
+        id_column: str | int | None = None,
+        header: bool | None = None,
     ) -> SparseTable:
-        """Assigns the rows of a text or safetensors file to a table, which is created if need be. One worker calls it.
+        """Assigns the rows of a text, safetensors or .npy file to a table, which is created if need be.
 
-        An error in the file is found before anything changes.
+        One worker calls it. An error in the file is found before anything changes. `ids`, `id_column` and `header` say
+        what the file leaves open, as the flags of `ps_ctl import` that such an error names do.
         """
-        for notice in self._worker.import_table(name, as_path(path), format, progress):
+        column = None if id_column is None else str(id_column)
+        for notice in self._worker.import_table(name, as_path(path), format, progress, ids, column, header):
             logger.warning("import: %s", notice)
         return self.sparse_table(name)
 

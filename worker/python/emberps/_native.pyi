@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from emberps._specs import (
     FileFormat,
+    IdKind,
     IfExists,
     InitializerSpec,
     OptimizerSpec,
@@ -119,7 +120,15 @@ class Worker:
     def read_extra(self, name: str | None, /) -> bytes: ...
     def stats(self) -> tuple[int, int, int, float, float, float, int, int, int]: ...
     def import_table(
-        self, name: str, path: bytes, format: FileFormat | None, progress: Progress | None, /
+        self,
+        name: str,
+        path: bytes,
+        format: FileFormat | None,
+        progress: Progress | None,
+        ids: IdKind | None,
+        id_column: str | None,
+        header: bool | None,
+        /,
     ) -> list[str]: ...
     def import_paddle(
         self,

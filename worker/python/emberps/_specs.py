@@ -136,6 +136,7 @@ Sharing = Literal["all", "consecutive", "orthogonal"]
 ServingType = Literal["fp32", "fp16", "bf16", "int8"]
 Pooling = Literal["sum", "mean"]
 FileFormat = Literal["text", "safetensors"]
+IdKind = Literal["numbers", "strings", "rows"]
 Seconds = float | timedelta
 # A progress callback takes the stage's name, the rows done in that stage, and an estimate of its total rows.
 Progress = Callable[[str, int, int], object]
