@@ -83,6 +83,14 @@ TEST_P(TrainQualityTest, EveryModeOnFourWorkersMatchesOneWorker) {
   }
 }
 
+TEST_P(TrainQualityTest, GeoOnSixteenWorkersMatchesOneWorker) {
+  const TestCluster cluster(2);
+  const ProgramResult single = Train(cluster, 1, WithFiles({}));
+  const ProgramResult many = Train(cluster, 16, WithFiles({"--mode=geo"}));
+  EXPECT_NEAR(Figure(many, "auc"), Figure(single, "auc"), 0.004) << many;
+  EXPECT_NEAR(Figure(many, "logloss"), Figure(single, "logloss"), 0.01) << many;
+}
+
 TEST_P(TrainQualityTest, HalfPrecisionInStorageOrOnTheWireCostsLittle) {
   const TestCluster cluster(2);
   // One sync worker repeats itself to the bit, so any difference is the type's.

@@ -5,18 +5,19 @@
 #include <sstream>
 
 #include "common/limits.h"
-#include "common/random_id.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "worker/session.h"
+#include "tools/ps_train/side_worker.h"
 
 namespace emberps::train {
 namespace {
 
 constexpr const char* kTable = "ps_train.model";
-constexpr const char* kVersionLine = "ps_train model 1";
+constexpr const char* kFirstVersionLine = "ps_train model 1";
+// It adds the encoder's linear terms, the classes, and whether samples have weights.
+constexpr const char* kVersionLine = "ps_train model 2";
 // In the order of Role.
-constexpr std::array<absl::string_view, 4> kRoleNames = {"category", "numeric", "label", "ignored"};
+constexpr std::array<absl::string_view, 5> kRoleNames = {"category", "numeric", "label", "ignored", "tokens"};
 
 void WriteSchema(const Schema& schema, std::ostream& out) {
   const Columns& columns = schema.columns;
@@ -25,10 +26,12 @@ void WriteSchema(const Schema& schema, std::ostream& out) {
     out << kRoleNames[static_cast<size_t>(columns.roles[i])] << ' ' << std::quoted(columns.names[i]) << '\n';
   }
   for (const std::string& name : schema.header) out << std::quoted(name) << '\n';
+  out << std::quoted(schema.classes.negative) << ' ' << std::quoted(schema.classes.positive) << ' ' << schema.weighted
+      << '\n';
 }
 
 // False if it is malformed.
-bool ReadSchema(const std::string& format_name, std::istream& in, Schema& schema) {
+bool ReadSchema(const std::string& format_name, std::istream& in, int version, Schema& schema) {
   const absl::StatusOr<Format> format = ParseFormat(format_name);
   if (!format.ok()) return false;
   schema.format = *format;
@@ -43,8 +46,10 @@ bool ReadSchema(const std::string& format_name, std::istream& in, Schema& schema
     schema.columns.names.push_back(name);
   }
   while (schema.header.size() < named && in) in >> std::quoted(schema.header.emplace_back());
+  if (version >= 2)
+    in >> std::quoted(schema.classes.negative) >> std::quoted(schema.classes.positive) >> schema.weighted;
   if (schema.format == Format::kLibFm || schema.format == Format::kLibFfm) return true;
-  const auto features = std::ranges::count(roles, Role::kCategory) + std::ranges::count(roles, Role::kNumeric);
+  const auto features = std::ranges::count_if(roles, IsFeature);
   return (named == 0 || named == columns) && std::ranges::count(roles, Role::kLabel) == 1 &&
          std::min<size_t>(features, kMaxFields) == schema.fields;
 }
@@ -78,10 +83,12 @@ std::string ToText(const Description& description) {
 
 absl::StatusOr<Description> ParseDescription(const std::string& text) {
   std::istringstream in(text);
-  if (std::string line; !std::getline(in, line) || line != kVersionLine) {
+  std::string line;
+  if (!std::getline(in, line) || (line != kVersionLine && line != kFirstVersionLine)) {
     return absl::FailedPreconditionError(absl::StrCat("the model is described as ", Quoted(line),
-                                                      ", and this release reads only ", Quoted(kVersionLine)));
+                                                      ", and this release reads up to ", Quoted(kVersionLine)));
   }
+  const int version = line == kVersionLine ? 2 : 1;
   Settings settings;
   size_t layers = 0;
   in >> settings.model >> settings.shape.dim >> settings.shape.fields >> settings.factor_scale >> layers;
@@ -90,14 +97,14 @@ absl::StatusOr<Description> ParseDescription(const std::string& text) {
   std::string loss;
   in >> loss >> objective.offset >> objective.scale;
   objective.loss = loss == LossName(Loss::kSquared) ? Loss::kSquared : Loss::kLogistic;
-  Description description{settings, objective, Encoder::Read(in)};
+  Description description{settings, objective, Encoder::Read(in, version)};
 
   bool sound = loss == LossName(objective.loss) && InRange(settings.shape) &&
                (settings.model == "lr" || settings.model == "fm" || settings.model == "deepfm");
   std::string word;
   if (in >> word && word != "generated") {
     description.schema = Schema{.loss = objective.loss, .fields = settings.shape.fields};
-    sound = ReadSchema(word, in, *description.schema) && sound;
+    sound = ReadSchema(word, in, version, *description.schema) && sound;
   }
   if (sound && in >> word && word == "end") return description;
   return absl::DataLossError(absl::StrCat("the model's description in table ", kTable, " is damaged"));
@@ -107,14 +114,7 @@ absl::Status StoreDescription(const Description& description, const Table& table
   // A byte per value is exact in every type that the wire may have.
   std::vector<float> values;
   for (const char byte : ToText(description)) values.push_back(static_cast<unsigned char>(byte));
-  // A rescale may have replaced the servers of the environment.
-  const std::vector<std::string> servers = Session::Of(table).cluster().servers()->addresses();
-  // A worker refreshes every dense table that it has opened, so this one is not opened by one that trains.
-  EMBER_ASSIGN_OR_RETURN(Worker worker, Worker::Connect({.servers = servers,
-                                                         .rank = 0,
-                                                         .world_size = 1,
-                                                         .job_id = absl::StrCat(kTable, "-", absl::Hex(RandomId())),
-                                                         .strategy = Strategy::Async()}));
+  EMBER_ASSIGN_OR_RETURN(Worker worker, ConnectBeside(table));
   const DenseSpec spec = {.name = kTable, .shape = {values.size()}, .optimizer = SGD{}, .if_exists = IfExists::kReset};
   EMBER_RETURN_IF_ERROR(worker.OpenDense(spec, values).status());
   return worker.Close();

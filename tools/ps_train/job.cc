@@ -6,11 +6,13 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "common/status.h"
-#include "tools/ps_train/data/id_counts.h"
+#include "tools/ps_train/job_counts.h"
 #include "tools/ps_train/parameter_store.h"
 #include "tools/ps_train/passes.h"
 #include "tools/ps_train/predict.h"
 #include "tools/ps_train/resume.h"
+#include "tools/ps_train/tuning.h"
+#include "tools/ps_train/unseen.h"
 
 namespace emberps::train {
 namespace {
@@ -25,11 +27,48 @@ std::string DescribePlan(const Report& report) {
       LossName(report.loss), settings.epochs, settings.batch_size, settings.lr, settings.penalty.weights);
 }
 
-absl::StatusOr<IdCounts> CountIdsIfPenalized(const Task& task, const Settings& settings, Progress& progress) {
+// Rank 0 rehearses and the others wait, so that all agree whatever their processors.
+absl::StatusOr<Settings> AgreeOnSettings(Worker& worker, TrainOptions options, Task& task, Progress& progress) {
+  options.averaged = worker.mode() == "geo" && worker.world_size() > 1;
+  const Settings usual = ChooseSettings(options, task.summary, task.fields, worker.world_size());
+  EMBER_RETURN_IF_ERROR(CheckSize(usual, task.summary));
+  if (!ShouldTune(options, task.summary, task.fields)) return usual;
+  std::vector<double> values(6);
+  if (worker.rank() == 0) {
+    const Tuning own = Tune(options, task.summary, task.fields);
+    values = {own.l2,
+              own.lr,
+              static_cast<double>(own.epochs),
+              own.emphasis.bins,
+              own.emphasis.frequent,
+              own.pairs ? 1.0 : 0.0};
+  }
+  EMBER_ASSIGN_OR_RETURN(values, worker.Sum(values));
+  if (values[2] == 0) return absl::AbortedError("rank 0 left before it had chosen the settings");
+  const Tuning tuning = {values[0],
+                         values[1],
+                         static_cast<int>(values[2]),
+                         {static_cast<float>(values[3]), static_cast<float>(values[4])},
+                         values[5] > 0};
+  const Settings settings = ChooseSettings(options, task.summary, task.fields, worker.world_size(), tuning);
+  task.summary.encoder = task.summary.encoder.With(tuning.emphasis);
+  progress.Say(Describe(tuning, settings, task.summary.encoder));
+  return settings;
+}
+
+absl::StatusOr<IdCounts> CountIdsIfPenalized(Worker& worker, const Table& rows, const Task& task,
+                                             const Settings& settings, Progress& progress) {
   constexpr uint64_t kNoticeableSamples = 2'000'000;
   if (settings.penalty.weights == 0) return IdCounts();
   if (task.summary.samples > kNoticeableSamples) progress.Say("counting ids for --l2, in one pass over the data");
-  return IdCounts::Count(*task.train, task.summary);
+  return CountOverWorkers(worker, rows, task);
+}
+
+absl::Status SayWhatIsUnseen(const Task& task, const SparseTable& rows, Progress& progress) {
+  if (!task.test_input || !task.schema) return absl::OkStatus();
+  EMBER_ASSIGN_OR_RETURN(const auto warnings, WarnOfUnseenValues(*task.test_input, *task.schema, rows));
+  for (const std::string& warning : warnings) progress.Say(warning);
+  return absl::OkStatus();
 }
 
 absl::Status ScoreOverWorkers(Worker& worker, Passes& passes, Progress& progress, Report& report) {
@@ -65,26 +104,28 @@ absl::StatusOr<double> RunEpoch(int epoch, Worker& worker, Passes& passes, Progr
 
 }  // namespace
 
-absl::StatusOr<Report> RunJob(Worker& worker, const Task& task, const TrainOptions& options, Progress& progress) {
-  EMBER_ASSIGN_OR_RETURN(const Settings settings,
-                         ChooseSettings(options, task.summary, task.fields, worker.world_size()));
+absl::StatusOr<Report> RunJob(Worker& worker, Task task, const TrainOptions& options, Progress& progress) {
+  for (const std::string& note : task.notes) progress.Say(note);
+  EMBER_ASSIGN_OR_RETURN(const Settings settings, AgreeOnSettings(worker, options, task, progress));
+  task.summary.drawn = std::vector<Sample>();
   Report report = {.settings = settings,
                    .loss = task.summary.objective.loss,
                    .mode = worker.mode(),
                    .workers = worker.world_size(),
                    .train_samples = task.summary.samples,
                    .best = task.best};
-  for (const std::string& note : task.notes) progress.Say(note);
   progress.Say(DescribePlan(report));
 
-  EMBER_ASSIGN_OR_RETURN(const IdCounts counts, CountIdsIfPenalized(task, settings, progress));
   EMBER_ASSIGN_OR_RETURN(const ParameterStore store, ParameterStore::Open(worker, settings));
   EMBER_RETURN_IF_ERROR(worker.Barrier());
-  Passes passes(worker, store, task, settings, counts);
   int epochs_done = 0;
   if (!options.save.empty()) {
-    EMBER_ASSIGN_OR_RETURN(epochs_done, Resume(worker, options.save, settings));
+    EMBER_ASSIGN_OR_RETURN(epochs_done, Resume(worker, store.rows(), options.save, settings, task));
+    // Everyone has read the stored description before it is replaced.
+    EMBER_RETURN_IF_ERROR(worker.Barrier());
   }
+  EMBER_ASSIGN_OR_RETURN(const IdCounts counts, CountIdsIfPenalized(worker, store.rows(), task, settings, progress));
+  Passes passes(worker, store, task, settings, counts);
   const Description description{settings, task.summary.objective, task.summary.encoder, task.schema};
   if (worker.rank() == 0) EMBER_RETURN_IF_ERROR(StoreDescription(description, store.rows()));
   if (epochs_done > 0)
@@ -96,10 +137,13 @@ absl::StatusOr<Report> RunJob(Worker& worker, const Task& task, const TrainOptio
     report.seconds += seconds;
     samples += static_cast<double>(report.train_samples);
     report.samples_per_s = samples / report.seconds;
+    if (epoch == epochs_done + 1 && worker.rank() == 0)
+      EMBER_RETURN_IF_ERROR(SayWhatIsUnseen(task, store.rows(), progress));
     if (!options.save.empty()) EMBER_RETURN_IF_ERROR(SaveEpoch(worker, options.save, settings, epoch));
   }
   if (worker.rank() == 0 && !options.predict.empty()) {
-    EMBER_RETURN_IF_ERROR(WritePredictions(store, description, *task.test, options.predict));
+    EMBER_ASSIGN_OR_RETURN(const uint64_t predicted, WritePredictions(store, description, *task.test, options.predict));
+    if (!task.test_labeled()) report.score.samples = predicted;
   }
   return report;
 }

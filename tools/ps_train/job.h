@@ -11,6 +11,6 @@ namespace emberps::train {
 
 // Trains a model and scores it after each epoch. Every worker of the job calls this with the same task and
 // options, and gets the same score. Rank 0 writes the predictions.
-absl::StatusOr<Report> RunJob(Worker& worker, const Task& task, const TrainOptions& options, Progress& progress);
+absl::StatusOr<Report> RunJob(Worker& worker, Task task, const TrainOptions& options, Progress& progress);
 
 }  // namespace emberps::train

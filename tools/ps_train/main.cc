@@ -15,20 +15,27 @@
 #include "tools/ps_train/job.h"
 #include "tools/ps_train/predict.h"
 
-ABSL_FLAG(std::string, train, "",
-          "The training file, plain or gzipped. Without it and --test, a click log is generated.");
-ABSL_FLAG(std::string, test, "", "The file to score on. Without it, a tenth of --train is held out.");
+ABSL_FLAG(emberps::RepeatedFlag, train, {},
+          "The training data: a file, plain or gzipped, a folder or a quoted glob. Repeat the flag for more. Without "
+          "it and --test, a click log is generated.");
+ABSL_FLAG(emberps::RepeatedFlag, test, {},
+          "The data to score on, given likewise. Without it, a tenth of --train is held out.");
 ABSL_FLAG(
     std::string, format, "",
     "csv, criteo, avazu, movielens, libfm, libffm, paddle_slots or paddle_signs. Default: told from the content.");
-ABSL_FLAG(std::string, label, "", "The column to predict, by name or number from 0. Default: 0, or the format's own.");
+ABSL_FLAG(std::string, label, "",
+          "The column to predict, by name or number from 0. Default: the format's own, one with a label's name, or 0.");
+ABSL_FLAG(std::string, positive, "", "Which of two labels counts as 1. Default: the greater number or the later word.");
+ABSL_FLAG(std::optional<bool>, header, std::nullopt,
+          "Whether a table's first row holds names; also --noheader. Default: told from the content.");
 ABSL_FLAG(std::vector<std::string>, ignore, {}, "Columns to leave out, such as id,20-22.");
 ABSL_FLAG(std::vector<std::string>, numeric, {},
           "Columns of whole numbers that are amounts and not categories, such as 1-13.");
+ABSL_FLAG(std::vector<std::string>, categorical, {}, "Columns with fractions that are categories and not amounts.");
 ABSL_FLAG(std::string, model, "fm", "lr (linear), fm (factorization machine) or deepfm.");
 ABSL_FLAG(std::string, loss, "", "logistic or squared. Default: logistic, but squared for movielens.");
 ABSL_FLAG(std::string, mode, "", "sync, half_async, async or geo. Default: EMBERPS_MODE, or else async.");
-ABSL_FLAG(std::optional<int>, epochs, std::nullopt, "Passes over the data. Default: 10 for a small file, down to 1.");
+ABSL_FLAG(std::optional<int>, epochs, std::nullopt, "Passes over the data. Default: chosen from the data.");
 ABSL_FLAG(std::optional<int>, dim, std::nullopt, "Factors an id, for fm and deepfm. Default: 8.");
 ABSL_FLAG(std::vector<std::string>, hidden, {}, "The widths of deepfm's hidden layers. Default: 64,32.");
 ABSL_FLAG(std::optional<double>, lr, std::nullopt, "Adagrad's learning rate. Default: chosen from the data.");
@@ -64,11 +71,15 @@ absl::Status NotOneOf(absl::string_view flag, absl::string_view value, absl::str
 }
 
 absl::StatusOr<InputOptions> InputOptionsFromFlags() {
-  InputOptions options = {.train = absl::GetFlag(FLAGS_train),
-                          .test = absl::GetFlag(FLAGS_test),
+  InputOptions options = {.train = absl::GetFlag(FLAGS_train).values,
+                          .test = absl::GetFlag(FLAGS_test).values,
+                          .predicts = !absl::GetFlag(FLAGS_predict).empty(),
+                          .header = absl::GetFlag(FLAGS_header),
+                          .positive = absl::GetFlag(FLAGS_positive),
                           .label = absl::GetFlag(FLAGS_label),
                           .ignore = absl::GetFlag(FLAGS_ignore),
-                          .numeric = absl::GetFlag(FLAGS_numeric)};
+                          .numeric = absl::GetFlag(FLAGS_numeric),
+                          .categorical = absl::GetFlag(FLAGS_categorical)};
   if (const std::string format = absl::GetFlag(FLAGS_format); !format.empty()) {
     EMBER_ASSIGN_OR_RETURN(options.format, ParseFormat(format));
   }
@@ -118,14 +129,24 @@ absl::StatusOr<Options> WorkerOptionsFromFlags() {
   if (const std::string mode = absl::GetFlag(FLAGS_mode); !mode.empty()) {
     EMBER_RETURN_IF_ERROR(WithContext(options.strategy.Set("mode", mode), "--mode"));
   }
+  if (!Environment::OfProcess().Get("FLAGS_communicator_geo_average"))
+    EMBER_RETURN_IF_ERROR(options.strategy.Set("geo_average", "writers"));
   return options;
 }
 
 // Finds a bad --predict before the training, and not after it.
 absl::Status CheckOutput(const std::string& out, const InputOptions& input) {
-  for (const std::string& path : {input.train, input.test}) {
-    if (std::error_code absent; std::filesystem::equivalent(out, path, absent)) {
-      return absl::InvalidArgumentError(absl::StrCat("--predict would overwrite the data in ", Quoted(path)));
+  if (const std::optional<std::string> format = FormatPromisedBy(out)) {
+    return absl::InvalidArgumentError(absl::StrCat("--predict writes a number on each line, but ", Quoted(out),
+                                                   " is named like a ", *format, " file; end it in .txt or .csv"));
+  }
+  for (const std::vector<std::string>& names : {input.train, input.test}) {
+    if (names.empty()) continue;
+    EMBER_ASSIGN_OR_RETURN(const std::vector<DataFile> files, ListFiles(names));
+    for (const DataFile& file : files) {
+      if (std::error_code absent; std::filesystem::equivalent(out, file.path, absent)) {
+        return absl::InvalidArgumentError(absl::StrCat("--predict would overwrite the data in ", Quoted(file.path)));
+      }
     }
   }
   return OutputFile::Create(out).status();
@@ -141,7 +162,8 @@ absl::Status Print(const Result& result) {
 absl::Status RunWithoutTraining(const InputOptions& input, const TrainOptions& options, bool speaks) {
   if (!options.save.empty()) {
     // A mistyped file must not cost the servers what they hold.
-    EMBER_RETURN_IF_ERROR(ReadHead({.path = input.test}).status());
+    EMBER_ASSIGN_OR_RETURN(const std::vector<DataFile> files, ListFiles(input.test));
+    EMBER_RETURN_IF_ERROR(FirstWithSamples(files).status());
     EMBER_ASSIGN_OR_RETURN(Worker worker, Worker::Connect());
     EMBER_RETURN_IF_ERROR(worker.Restore(options.save).status());
     EMBER_RETURN_IF_ERROR(worker.Close());
@@ -149,13 +171,15 @@ absl::Status RunWithoutTraining(const InputOptions& input, const TrainOptions& o
   if (!speaks) return absl::OkStatus();
   EMBER_ASSIGN_OR_RETURN(Worker reader, Worker::Connect({.read_only = true}));
   EMBER_ASSIGN_OR_RETURN(const Prediction prediction, PredictFile(reader, input.test, options.predict));
+  for (const std::string& warning : prediction.warnings) std::cerr << warning << "\n";
   return Print(prediction);
 }
 
 absl::Status Run(const std::vector<std::string>& arguments) {
   if (!arguments.empty()) {
     return absl::InvalidArgumentError(
-        absl::StrCat("unexpected argument ", Quoted(arguments[0]), "; files follow --train and --test"));
+        absl::StrCat("unexpected argument ", Quoted(arguments[0]),
+                     "; files follow --train and --test, one for each flag, or as a folder or a glob in quotes"));
   }
   EMBER_ASSIGN_OR_RETURN(const InputOptions input, InputOptionsFromFlags());
   EMBER_ASSIGN_OR_RETURN(const TrainOptions options, TrainOptionsFromFlags());
@@ -165,11 +189,11 @@ absl::Status Run(const std::vector<std::string>& arguments) {
   if (speaks && !options.predict.empty()) EMBER_RETURN_IF_ERROR(CheckOutput(options.predict, input));
   if (input.train.empty() && !input.test.empty()) return RunWithoutTraining(input, options, speaks);
   // Before connecting, so that a mistake in the data leaves the servers' last model alone.
-  EMBER_ASSIGN_OR_RETURN(const Task task, LoadTask(input));
+  EMBER_ASSIGN_OR_RETURN(Task task, LoadTask(input));
   EMBER_ASSIGN_OR_RETURN(Worker worker, Worker::Connect(connection));
 
   Progress progress(speaks ? &std::cerr : nullptr, TerminalColumns());
-  EMBER_ASSIGN_OR_RETURN(const Report report, RunJob(worker, task, options, progress));
+  EMBER_ASSIGN_OR_RETURN(const Report report, RunJob(worker, std::move(task), options, progress));
   EMBER_RETURN_IF_ERROR(worker.Close());
   return speaks ? Print(report) : absl::OkStatus();
 }

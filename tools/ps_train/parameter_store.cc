@@ -12,12 +12,11 @@ std::string LayerName(size_t layer) { return absl::StrCat("ps_train.layer", laye
 }  // namespace
 
 absl::StatusOr<ParameterStore> ParameterStore::Open(Worker& worker, const Settings& settings) {
-  // From 0, the first step would be as large for the faintest gradient as for the strongest.
-  const Adagrad adagrad = {.lr = settings.lr, .initial_accumulator_value = 1};
+  const Adagrad adagrad = {.lr = settings.lr, .initial_accumulator_value = kInitialAccumulator};
   EMBER_ASSIGN_OR_RETURN(SparseTable rows, worker.OpenSparse({.name = kRowsName,
                                                               .dim = settings.shape.row_size(),
                                                               .optimizer = adagrad,
-                                                              .initializer = Uniform{.scale = 0.03},
+                                                              .initializer = Uniform{.scale = kInitialScale},
                                                               .if_exists = IfExists::kReset,
                                                               .value_type = settings.value_type}));
   ParameterStore store(std::move(rows), settings);

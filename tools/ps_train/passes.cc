@@ -23,6 +23,8 @@ absl::Status CheckConverging(std::span<const float> outputs) {
 }  // namespace
 
 absl::StatusOr<uint64_t> Passes::Train(int epoch, Progress& progress) {
+  // This also replaces the rate that a checkpoint has brought.
+  EMBER_RETURN_IF_ERROR(store_.rows().SetLearningRate(settings_.RateOf(epoch)));
   std::vector<Trainer> trainers = worker_.Trainers();
   threads_ = static_cast<int>(trainers.size());
   trained_ = 0;
@@ -33,6 +35,7 @@ absl::StatusOr<uint64_t> Passes::Train(int epoch, Progress& progress) {
 
 absl::StatusOr<Metrics> Passes::Test() {
   Metrics total(task_.summary.objective.loss);
+  if (!task_.test_labeled()) return total;
   std::vector<Metrics> parts(threads_, total);
   EMBER_RETURN_IF_ERROR(OnEachThread([&](int thread) { return TestShare(thread, parts[thread]); }));
   for (const Metrics& part : parts) total.Merge(part.sums());
@@ -42,7 +45,9 @@ absl::StatusOr<Metrics> Passes::Test() {
 // The threads divide their worker's share, so workers need not agree on CPU_NUM.
 Share Passes::ShareOf(int thread) const {
   const uint64_t workers = worker_.world_size();
-  return {.index = worker_.rank() + workers * thread, .count = workers * threads_};
+  return {.index = worker_.rank() + workers * thread,
+          .count = workers * threads_,
+          .threads = static_cast<uint64_t>(threads_)};
 }
 
 // Undoes the mode's averaging, so that a sample weighs the same in every mode and one learning rate suits them all.
@@ -70,7 +75,7 @@ absl::Status Passes::TrainShare(Trainer trainer, int epoch, Progress& progress) 
   EMBER_ASSIGN_OR_RETURN(const auto reader, task_.train->Read(ShareOf(trainer.index()), /*seed=*/epoch));
   const float weight = GradientWeight();
   const bool async = worker_.mode() == "async";
-  StalenessLimit staleness(task_.summary.objective.loss, settings_.lr, worker_.world_size() * threads_);
+  StalenessLimit staleness(task_.summary.objective.loss, settings_.RateOf(epoch), worker_.world_size() * threads_);
   const uint64_t earlier_samples = (epoch - 1) * task_.summary.samples;
   Model model(settings_.shape);
   Batch batch;
@@ -89,10 +94,7 @@ absl::Status Passes::TrainShare(Trainer trainer, int epoch, Progress& progress) 
 
     const std::span<const float> outputs = model.Forward(batch, parameters);
     EMBER_RETURN_IF_ERROR(CheckConverging(outputs));
-    output_gradients.resize(batch.size());
-    for (size_t i = 0; i < batch.size(); ++i) {
-      output_gradients[i] = task_.summary.objective.Gradient(outputs[i], batch.label(i));
-    }
+    LossGradients(task_.summary.objective, batch, outputs, output_gradients);
     model.Backward(batch, parameters, output_gradients, gradients);
     settings_.penalty.Apply(batch, counts_, initial_layers, parameters, gradients);
 
@@ -122,7 +124,8 @@ absl::Status Passes::TestShare(int thread, Metrics& metrics) {
     EMBER_RETURN_IF_ERROR(store_.LookupRows(batch, parameters));
     const std::span<const float> outputs = model.Forward(batch, parameters);
     EMBER_RETURN_IF_ERROR(CheckConverging(outputs));
-    for (size_t i = 0; i < batch.size(); ++i) metrics.Add(task_.summary.objective.Predict(outputs[i]), batch.label(i));
+    for (size_t i = 0; i < batch.size(); ++i)
+      metrics.Add(task_.summary.objective.Predict(outputs[i]), batch.label(i), batch.weight(i));
   }
   return absl::OkStatus();
 }

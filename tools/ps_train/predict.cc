@@ -7,6 +7,7 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "tools/ps_train/input/file_dataset.h"
+#include "tools/ps_train/unseen.h"
 
 namespace emberps::train {
 namespace {
@@ -32,7 +33,7 @@ absl::StatusOr<Score> Predict(const ParameterStore& store, const Description& de
       const double prediction = objective.Predict(outputs[i]);
       if (!std::isfinite(prediction))
         return absl::OutOfRangeError("a prediction is not finite, so the model has diverged");
-      metrics.Add(prediction, batch.label(i));
+      metrics.Add(prediction, batch.label(i), batch.weight(i));
       const double value = objective.loss == Loss::kLogistic ? Sigmoid(prediction) : prediction;
       absl::StrAppend(&lines, ExactText(static_cast<float>(value)), "\n");
     }
@@ -40,31 +41,34 @@ absl::StatusOr<Score> Predict(const ParameterStore& store, const Description& de
   }
 }
 
-absl::StatusOr<Prediction> PredictOnce(Worker& worker, const std::string& test, OutputFile* file) {
+absl::StatusOr<Prediction> PredictOnce(Worker& worker, std::span<const std::string> test, OutputFile* file) {
   const absl::Time start = absl::Now();
   EMBER_ASSIGN_OR_RETURN(const Description description, LoadDescription(worker));
   if (!description.schema) {
     return absl::FailedPreconditionError("the model on the servers was trained on generated data, and fits no file");
   }
-  EMBER_ASSIGN_OR_RETURN(const FileLayout layout, LayoutUnder(*description.schema, test));
+  EMBER_ASSIGN_OR_RETURN(const Input input, InputUnder(*description.schema, test, /*needs_labels=*/false));
   EMBER_ASSIGN_OR_RETURN(const ParameterStore store, ParameterStore::Find(worker, description.settings));
-  EMBER_ASSIGN_OR_RETURN(const Score score, Predict(store, description, FileDataset(layout), file));
+  EMBER_ASSIGN_OR_RETURN(const Score score, Predict(store, description, FileDataset(input), file));
+  EMBER_ASSIGN_OR_RETURN(auto warnings, WarnOfUnseenValues(input, *description.schema, store.rows()));
   return Prediction{.model = description.settings.model,
                     .loss = description.objective.loss,
-                    .score = layout.labeled ? score : Score{.samples = score.samples},
-                    .seconds = absl::ToDoubleSeconds(absl::Now() - start)};
+                    .score = input.labeled ? score : Score{.samples = score.samples},
+                    .seconds = absl::ToDoubleSeconds(absl::Now() - start),
+                    .warnings = std::move(warnings)};
 }
 
 }  // namespace
 
-absl::Status WritePredictions(const ParameterStore& store, const Description& model, const Dataset& samples,
-                              const std::string& out) {
+absl::StatusOr<uint64_t> WritePredictions(const ParameterStore& store, const Description& model, const Dataset& samples,
+                                          const std::string& out) {
   EMBER_ASSIGN_OR_RETURN(const std::unique_ptr<OutputFile> file, OutputFile::Create(out));
-  EMBER_RETURN_IF_ERROR(Predict(store, model, samples, file.get()).status());
-  return file->Commit();
+  EMBER_ASSIGN_OR_RETURN(const Score score, Predict(store, model, samples, file.get()));
+  EMBER_RETURN_IF_ERROR(file->Commit());
+  return score.samples;
 }
 
-absl::StatusOr<Prediction> PredictFile(Worker& worker, const std::string& test, const std::string& out) {
+absl::StatusOr<Prediction> PredictFile(Worker& worker, std::span<const std::string> test, const std::string& out) {
   constexpr int kAttempts = 5;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     std::unique_ptr<OutputFile> file;

@@ -1,6 +1,7 @@
 // Predicting with what the servers hold.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -12,11 +13,12 @@
 namespace emberps::train {
 
 // Writes a line for each sample to the file `out`, in order: a probability, or a value under the squared loss.
-absl::Status WritePredictions(const ParameterStore& store, const Description& model, const Dataset& samples,
-                              const std::string& out);
+// Returns their number.
+absl::StatusOr<uint64_t> WritePredictions(const ParameterStore& store, const Description& model, const Dataset& samples,
+                                          const std::string& out);
 
-// Scores the file `test` with the model that the servers describe, and writes the predictions unless `out` is empty.
+// Scores the files `test` with the model that the servers describe, and writes the predictions unless `out` is empty.
 // All are of one checkpoint: if the servers switch, it starts again.
-absl::StatusOr<Prediction> PredictFile(Worker& worker, const std::string& test, const std::string& out);
+absl::StatusOr<Prediction> PredictFile(Worker& worker, std::span<const std::string> test, const std::string& out);
 
 }  // namespace emberps::train

@@ -23,7 +23,7 @@ std::string ScoreMembers(const Score& score, Loss loss) {
 
 std::string FormatScore(const Score& score) {
   if (score.rmse) return absl::StrFormat("rmse %#.5g", *score.rmse);
-  if (!score.logloss) return "no test samples";
+  if (!score.logloss) return "no labels to score";
   const std::string auc = score.auc ? absl::StrFormat("%.4f", *score.auc) : "undefined (one class)";
   return absl::StrFormat("auc %s  logloss %.4f", auc, *score.logloss);
 }
@@ -67,8 +67,7 @@ std::string FormatJson(const Report& report) {
 
 std::string FormatText(const Prediction& prediction) {
   const Score& score = prediction.score;
-  return absl::StrCat(score.logloss || score.rmse ? FormatScore(score) : "no labels to score", "  test_samples ",
-                      score.samples, "\n");
+  return absl::StrCat(FormatScore(score), "  test_samples ", score.samples, "\n");
 }
 
 std::string FormatJson(const Prediction& prediction) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tools/ps_train/model/metrics.h"
 #include "tools/ps_train/settings.h"
@@ -33,6 +34,7 @@ struct Prediction {
   // Of a file with no labels, only the number of samples.
   Score score;
   double seconds = 0;
+  std::vector<std::string> warnings;
 };
 
 // Such as "auc 0.8012  logloss 0.5391".

@@ -1,11 +1,16 @@
 #include "tools/ps_train/resume.h"
 
+#include <set>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "common/cells.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "tools/ps_train/description.h"
+#include "tools/ps_train/side_worker.h"
 
 namespace emberps::train {
 namespace {
@@ -18,14 +23,42 @@ std::string ModelLine(const Settings& settings) {
                          kValueTypeNames[static_cast<size_t>(settings.value_type)]);
 }
 
+// What must not change between two runs, beside the model's shape.
+auto MeaningOf(const std::optional<Schema>& known) {
+  const Schema schema = known.value_or(Schema());
+  std::set<std::string> numeric;
+  for (size_t i = 0; i < schema.columns.names.size(); ++i) {
+    if (schema.columns.roles[i] == Role::kNumeric) numeric.insert(NameKey(schema.columns.names[i]));
+  }
+  return std::tuple(schema.loss, schema.classes.positive, numeric);
+}
+
+absl::Status AdoptEncoding(const Table& rows, const std::string& name, Task& task) {
+  EMBER_ASSIGN_OR_RETURN(Worker side, ConnectBeside(rows));
+  EMBER_ASSIGN_OR_RETURN(const Description stored, LoadDescription(side));
+  EMBER_RETURN_IF_ERROR(side.Close());
+  if (MeaningOf(stored.schema) != MeaningOf(task.schema)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("checkpoint ", Quoted(name),
+                     " was trained with another loss, positive class or set of numeric columns: give --save another "
+                     "name, or give the flags that make them the same"));
+  }
+  task.summary.encoder = stored.encoder;
+  task.summary.objective.offset = stored.objective.offset;
+  task.summary.objective.scale = stored.objective.scale;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<int> Resume(Worker& worker, const std::string& name, const Settings& settings) {
+absl::StatusOr<int> Resume(Worker& worker, const Table& rows, const std::string& name, const Settings& settings,
+                           Task& task) {
   const absl::StatusOr<std::string> extra = worker.Restore(name);
   if (absl::IsNotFound(extra.status())) return 0;
   EMBER_RETURN_IF_ERROR(extra.status());
   absl::string_view rest = *extra;
   if (int epoch = 0; absl::ConsumePrefix(&rest, ModelLine(settings)) && absl::SimpleAtoi(rest, &epoch) && epoch > 0) {
+    EMBER_RETURN_IF_ERROR(AdoptEncoding(rows, name, task));
     return epoch;
   }
   return absl::FailedPreconditionError(absl::StrCat("checkpoint ", Quoted(name), " holds ", Quoted(*extra),

@@ -1,5 +1,8 @@
 #include "tools/ps_train/task.h"
 
+#include <algorithm>
+#include <filesystem>
+#include <set>
 #include <utility>
 
 #include "common/status.h"
@@ -14,8 +17,9 @@ absl::StatusOr<Task> GenerateTask(const InputOptions& options) {
   constexpr uint64_t kTrainSamples = 4'000'000;
   constexpr uint64_t kTestSamples = 100'000;
   if (options.format || !options.label.empty() || !options.ignore.empty() || !options.numeric.empty() ||
-      options.loss == Loss::kSquared) {
-    return absl::InvalidArgumentError("--format, --label, --ignore, --numeric and --loss squared need --train");
+      !options.categorical.empty() || !options.positive.empty() || options.header || options.loss == Loss::kSquared) {
+    return absl::InvalidArgumentError(
+        "--format, --label, --ignore, --numeric, --categorical, --positive, --header and --loss squared need --train");
   }
   auto train = std::make_unique<ClickLog>(0, kTrainSamples);
   auto test = std::make_unique<ClickLog>(kTrainSamples, kTestSamples);
@@ -41,22 +45,46 @@ absl::Status CheckStart(const Dataset& dataset) {
   return absl::OkStatus();
 }
 
+std::string NameOf(const Input& input) {
+  const size_t others = input.files.size() - 1;
+  return absl::StrCat(Quoted(input.files[0].path),
+                      others == 0 ? "" : absl::StrCat(", with ", others, others == 1 ? " more file," : " more files,"));
+}
+
+// As happens when --train is the folder that also holds the test file.
+std::optional<std::string> FindShared(const Input& train, const Input& test) {
+  std::error_code gone;
+  std::set<std::filesystem::path> trained;
+  for (const DataFile& file : train.files) trained.insert(std::filesystem::canonical(file.path, gone));
+  for (const DataFile& file : test.files) {
+    if (trained.contains(std::filesystem::canonical(file.path, gone))) return file.path;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 absl::StatusOr<Task> LoadTask(const InputOptions& options) {
   if (options.train.empty()) return GenerateTask(options);
   using Part = FileDataset::Part;
   EMBER_ASSIGN_OR_RETURN(const Layout layout, DetectLayout(options));
-  auto train = std::make_unique<FileDataset>(layout.train, layout.test ? Part::kAll : Part::kKept);
+  const Part trained = layout.test ? Part::kAll : Part::kKept;
+  auto train = std::make_unique<FileDataset>(layout.train, trained);
   auto test = layout.test ? std::make_unique<FileDataset>(*layout.test)
                           : std::make_unique<FileDataset>(layout.train, Part::kHeldOut);
-  EMBER_ASSIGN_OR_RETURN(DataSummary summary, Summarize(*train, layout.schema.loss));
+  // A small input is drawn from as a whole. Of a large one, a worker should read little more than its share.
+  const FileDataset spots(layout.train, trained, FileDataset::kDrawingWindowBytes);
+  const bool whole = IsSmall(layout.train.files);
+  EMBER_ASSIGN_OR_RETURN(DataSummary summary, Summarize(whole ? *train : spots, layout.schema.loss));
   EMBER_RETURN_IF_ERROR(CheckStart(*test));
 
-  std::vector<std::string> notes = {absl::StrCat("data: ", Quoted(options.train), " is ", layout.description)};
+  std::vector<std::string> notes = {absl::StrCat("data: ", NameOf(layout.train), " is ", layout.description)};
   if (!layout.test) {
     notes.push_back(
         absl::StrCat("test: one sample in ", kHoldOutOneIn, " is held out of training, since there is no --test"));
+  } else if (const std::optional<std::string> shared = FindShared(layout.train, *layout.test)) {
+    notes.push_back(
+        absl::StrCat("warning: ", Quoted(*shared), " is both trained on and scored, so the score is too good"));
   }
   if (!summary.labels_vary) {
     notes.emplace_back("warning: the first samples all have one label; check --label, or shuffle a sorted file");
@@ -65,6 +93,7 @@ absl::StatusOr<Task> LoadTask(const InputOptions& options) {
               .test = std::move(test),
               .fields = layout.schema.fields,
               .schema = layout.schema,
+              .test_input = layout.test,
               .summary = std::move(summary),
               .notes = std::move(notes)};
 }

@@ -21,11 +21,15 @@ struct Task {
   size_t fields = 1;
   // Absent for generated data.
   std::optional<Schema> schema;
+  // Of --test.
+  std::optional<Input> test_input;
   DataSummary summary;
   // Known only for generated data.
   std::optional<Score> best;
   // What the user should know about the data, a line each.
   std::vector<std::string> notes;
+
+  bool test_labeled() const { return !test_input || test_input->labeled; }
 };
 
 // Opens the files and checks their start. Without a test file, part of the training file is held out. Without either,

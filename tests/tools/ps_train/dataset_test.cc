@@ -15,10 +15,10 @@ using Part = FileDataset::Part;
 class FileDatasetTest : public testing::Test {
  protected:
   // A file whose labels count from 0.
-  FileLayout Counting(int samples, const std::string& tail = "") {
+  Input Counting(int samples, const std::string& tail = "") {
     std::string text;
     for (int i = 0; i < samples; ++i) absl::StrAppend(&text, i, " 1:1\n");
-    return DetectLayout({.train = folder_.Write("f", text + tail), .loss = Loss::kSquared}).value().train;
+    return DetectLayout({.train = {folder_.Write("f", text + tail)}, .loss = Loss::kSquared}).value().train;
   }
 
   static std::vector<float> Labels(const Dataset& dataset, Share share = {}, std::optional<uint64_t> seed = {}) {
@@ -58,7 +58,7 @@ TEST_F(FileDatasetTest, ShufflesByTheSeedWithinItsWindow) {
 }
 
 TEST_F(FileDatasetTest, HoldsOutATenthThatTrainingNeverSees) {
-  const FileLayout layout = Counting(1000);
+  const Input layout = Counting(1000);
   std::vector<float> all = Labels(FileDataset(layout, Part::kHeldOut));
   EXPECT_EQ(all.size(), 100);
   for (uint64_t index = 0; index < 3; ++index) {

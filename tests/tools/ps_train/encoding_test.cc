@@ -40,6 +40,28 @@ TEST(EncoderTest, ScalesEachIdByItsOwnSizeAndCapsOutliers) {
   EXPECT_EQ(encoder.Encode({3, 3e38F}).value, 5);
 }
 
+TEST(EncoderTest, AnAmountAlsoGetsALinearTermAndOneThatWasNeverDrawnStillGetsBins) {
+  const Encoder encoder = Encoder(std::vector{Measurement(10), Measurement(30)}, 2).With({.bins = 0});
+  EXPECT_EQ(encoder.Standardize(Measurement(40)), 2);
+  EXPECT_EQ(encoder.Standardize(Measurement(-3e38F)), -5);
+  EXPECT_EQ(encoder.Encode(Measurement(10)).value, 0);
+  const Feature late = encoder.Encode({2, 40, 0, true});
+  EXPECT_EQ(late.value, 1);
+  EXPECT_NE(late.id, encoder.Encode({2, 60, 0, true}).id);
+}
+
+TEST(EncoderTest, DampsOnlyTheIdsOfMostSamples) {
+  const Encoder encoder = Encoder(std::vector<Feature>{{1}, {2}, {1}, {2}, {1}, {3}}, 4).With({.frequent = 0.25});
+  EXPECT_EQ(encoder.Encode({1}).value, 0.25);
+  EXPECT_EQ(encoder.Encode({2}).value, 1);
+}
+
+TEST(SummaryTest, WeighsTheLabels) {
+  const DataSummary summary = Must(Summarize(SampleList({{10, {{1}}, 600}, {30, {{1}}, 200}}), Loss::kSquared));
+  EXPECT_EQ(summary.objective.offset, 15);
+  EXPECT_EQ(summary.objective.mean_weight, 400);
+}
+
 TEST(SummaryTest, CentresTheObjectiveOnTheLabels) {
   ASSERT_OK_AND_ASSIGN(const DataSummary summary,
                        Summarize(SampleList({{10, {{1}}}, {30, {{1}, {2}}}}), Loss::kSquared));

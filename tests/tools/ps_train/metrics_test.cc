@@ -68,5 +68,18 @@ TEST(MetricsTest, Rmse) {
 
 TEST(MetricsTest, FitsInOneSum) { EXPECT_LE(Metrics(Loss::kLogistic).sums().size(), kMaxSumValues); }
 
+TEST(MetricsTest, AWeightCountsAsRepeats) {
+  Metrics weighted(Loss::kLogistic);
+  Metrics repeated(Loss::kLogistic);
+  for (int i = 0; i < 20; ++i) {
+    const auto label = static_cast<float>(i % 2);
+    weighted.Add(i / 10.0, label, static_cast<float>(i % 3));
+    for (int repeat = 0; repeat < i % 3; ++repeat) repeated.Add(i / 10.0, label);
+  }
+  EXPECT_EQ(weighted.Compute().auc, repeated.Compute().auc);
+  EXPECT_NEAR(weighted.Compute().logloss.value_or(0), repeated.Compute().logloss.value_or(1), 1e-12);
+  EXPECT_EQ(weighted.Compute().samples, 20);
+}
+
 }  // namespace
 }  // namespace emberps::train

@@ -93,6 +93,22 @@ TEST(ModelTest, GradientsMatchFiniteDifferences) {
   }
 }
 
+TEST(ModelTest, ALinearTermUsesOnlyItsWeightAndASampleCountsByItsOwn) {
+  const std::vector<Feature> amounts = {{7, 1, 0, true}, {7, 3, 0, true}};
+  Batch batch;
+  batch.Clear();
+  batch.Add({0, {{7, 4, 0, true}, {9}}, 3}, Encoder(amounts, 2).With({.bins = 0}));
+  Model model({.dim = 1});
+  const Parameters parameters = {.rows = {0, 0, 5, 100, 1, 100}};
+  const std::span<const float> outputs = model.Forward(batch, parameters);
+  EXPECT_THAT(std::vector(outputs.begin(), outputs.end()), testing::ElementsAre(2 * 5 + 1));
+  std::vector<float> output_gradients;
+  LossGradients({.loss = Loss::kSquared}, batch, outputs, output_gradients);
+  Parameters gradients;
+  model.Backward(batch, parameters, output_gradients, gradients);
+  EXPECT_THAT(gradients.rows, testing::ElementsAre(33, 0, 66, 0, 33, 0));
+}
+
 TEST(ModelTest, DeepFmStartsAsAFactorizationMachine) {
   const Batch batch = Samples().AsBatch();
   Model deep({3, 3, {4}});

@@ -28,7 +28,7 @@ TEST(LibFmLayoutTest, ReadsFields) {
 }
 
 TEST(LibFmLayoutTest, RefusesMalformedPairs) {
-  for (const char* pair : {"3", "3:", ":1", "x:1", "-3:1", "3:nan", "3:1e39", "3:0,5", "3:1:1"}) {
+  for (const char* pair : {"3", "3:", ":1", "x:1", "-3:1", "3:inf", "3:1e39", "3:0,5", "3:1:1"}) {
     EXPECT_ERROR(ParseText(absl::StrCat("1 1:1\n0 ", pair, "\n0 2:1\n")), kInvalidArgument,
                  absl::StrCat("train.txt\", line 2: \"", pair, "\" is not index:value"));
   }
@@ -39,6 +39,28 @@ TEST(LibFmLayoutTest, OtherLabelsNeedTheSquaredLoss) {
   EXPECT_ERROR(ParseText("4.5 1:1\n"), kInvalidArgument, "--loss squared");
   ASSERT_OK_AND_ASSIGN(const Parsed parsed, ParseText("4.5 1:1\n-1 2:1\n", {.loss = Loss::kSquared}));
   EXPECT_THAT(LabelsOf(parsed.train), ElementsAre(4.5, -1));
+}
+
+TEST(LibFmLayoutTest, NanIsAMissingValue) {
+  EXPECT_EQ(Must(ParseText("1 1:1 3:nan\n0 2:NaN\n")).train, Must(ParseText("1 1:1\n0\n")).train);
+}
+
+TEST(LibFmLayoutTest, ALabelMayHaveAWeight) {
+  for (const char* text : {"1:2 1:1\n0:0.5 2:1\n", "+1:2.0 1:1\n-1:0.5 2:1\n", "1:2 0:1:1\n0:0.5 1:2:1\n"}) {
+    const Parsed parsed = Must(ParseText(text, {}, text));
+    ASSERT_THAT(LabelsOf(parsed.train), ElementsAre(1, 0)) << text;
+    EXPECT_EQ(parsed.train[0].weight, 2);
+    EXPECT_EQ(parsed.train[1].weight, 0.5);
+    EXPECT_EQ(parsed.test, parsed.train);
+  }
+  EXPECT_ERROR(ParseText("1:1 1:1\n0:1 2:1\n"), kInvalidArgument, "--format libsvm if it is label:weight");
+  EXPECT_ERROR(ParseText("1:2 1:1\n0:-1 2:1\n"), kInvalidArgument, "line 2: in \"0:-1\", the weight");
+}
+
+TEST(LibFmLayoutTest, LinesToPredictMayLackTheirLabels) {
+  const Parsed parsed = Must(ParseText("1 1:1 3:2\n0 2:1\n", {.predicts = true}, "1:1 3:2\n2:1\n"));
+  EXPECT_EQ(parsed.test[0].features, parsed.train[0].features);
+  EXPECT_ERROR(ParseText("1 1:1 3:2\n0 2:1\n", {}, "1:1 3:2\n2:1\n"), kInvalidArgument, "give --predict");
 }
 
 constexpr char kSlots[] =
@@ -71,13 +93,23 @@ TEST(SlotLayoutTest, ASlotThatOnlyTheTestFileHasStaysWithinTheFields) {
   EXPECT_LT(parsed.test[0].features[0].field, parsed.layout.schema.fields);
 }
 
+TEST(SlotLayoutTest, ALateSlotGetsItsRoleAndALineToPredictNeedsNoLabel) {
+  std::string text;
+  for (int i = 0; i < 2000; ++i) text += "user:5 label:0\n";
+  const Parsed parsed = Must(ParseText(text + "user:6 label:1 price:nan price:2.5\n", {.predicts = true}, "user:5\n"));
+  EXPECT_EQ(parsed.layout.description, R"(paddle_slots; label "label"; categories "user"; numeric "price")");
+  EXPECT_THAT(parsed.train.back().features, SizeIs(2));
+  EXPECT_FALSE(parsed.layout.test->labeled);
+  EXPECT_EQ(parsed.test[0].features, parsed.train[0].features);
+}
+
 TEST(SlotLayoutTest, RefusesMalformedLines) {
   const std::pair<const char*, const char*> cases[] = {
       {"1:5", "the label's slot \"click\" appears 0 times"},
       {"click:1 click:0", "the label's slot \"click\" appears 2 times"},
       {"click:1 1:", "\"1:\" is not slot:value"},
       {"click:1 1:abc", "\"abc\" in slot \"1\" is not an unsigned 64-bit id"},
-      {"click:1 dense_feature:nan", "\"nan\" in slot \"dense_feature\" is not a finite number"},
+      {"click:1 dense_feature:inf", "\"inf\" in slot \"dense_feature\" is not a finite number"},
   };
   for (const auto& [line, cause] : cases) {
     EXPECT_ERROR(ParseText(absl::StrCat(kSlots, line)), kInvalidArgument, absl::StrCat("line 3: ", cause));

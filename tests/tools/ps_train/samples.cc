@@ -36,8 +36,12 @@ absl::StatusOr<std::vector<Sample>> ReadAll(const Dataset& dataset, Share share,
 
 absl::StatusOr<Parsed> ParseText(const std::string& train, InputOptions options, const std::string& test) {
   const TempDir folder;
-  options.train = folder.Write("train.txt", train);
-  if (!test.empty()) options.test = folder.Write("test.txt", test);
+  options.train = {folder.Write("train.txt", train)};
+  if (!test.empty()) options.test = {folder.Write("test.txt", test)};
+  return ParseFiles(options);
+}
+
+absl::StatusOr<Parsed> ParseFiles(const InputOptions& options) {
   Parsed parsed;
   EMBER_ASSIGN_OR_RETURN(parsed.layout, DetectLayout(options));
   EMBER_ASSIGN_OR_RETURN(parsed.train, ReadAll(FileDataset(parsed.layout.train)));

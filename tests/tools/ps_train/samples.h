@@ -16,7 +16,9 @@ inline bool operator==(const Feature& a, const Feature& b) {
   return a.id == b.id && a.value == b.value && a.field == b.field && a.numeric == b.numeric;
 }
 
-inline bool operator==(const Sample& a, const Sample& b) { return a.label == b.label && a.features == b.features; }
+inline bool operator==(const Sample& a, const Sample& b) {
+  return a.label == b.label && a.features == b.features && a.weight == b.weight;
+}
 
 absl::StatusOr<std::vector<Sample>> ReadAll(const Dataset& dataset, Share share = {},
                                             std::optional<uint64_t> seed = std::nullopt);
@@ -26,6 +28,8 @@ struct Parsed {
   std::vector<Sample> train;
   std::vector<Sample> test;
 };
+
+absl::StatusOr<Parsed> ParseFiles(const InputOptions& options);
 
 // Writes "train.txt", and "test.txt" unless `test` is empty, and reads them back.
 absl::StatusOr<Parsed> ParseText(const std::string& train, InputOptions options = {}, const std::string& test = "");

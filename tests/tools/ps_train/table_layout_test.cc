@@ -52,6 +52,11 @@ TEST(TableLayoutTest, FilesAsPeopleSaveThemGiveTheSameSamples) {
       "2024-05-31,,\n" + Clean(),
       "Ratings, all of them\n# by hand\n" + Clean(),
       "sep=;\n" + Changed(",", ";"),
+      Changed(",", "::"),
+      Changed(",", "\x01"),
+      absl::StrReplaceAll(Clean(), {{",\n", " NA\n"}, {",", "  "}}),
+      absl::StrReplaceAll(Clean(), {{",\n", " NA\n"}, {",", " "}, {"ann", "\"ann\""}}),
+      Changed("1,ann,\n", absl::StrCat("\xEF\xBB\xBF", kHeader, "1,ann,\n")),
   };
   for (const std::string& text : variants) {
     SCOPED_TRACE(text);
@@ -88,7 +93,7 @@ TEST(TableLayoutTest, MalformedLinesNameTheFileAndTheLine) {
       {"7,ann,1\n", R"(in column "liked", the label "7" is not 0, 1 or -1)"},
       {",ann,1\n", R"(in column "liked", the label "" is not a number)"},
       {"-1,ann,1\n", R"(in column "liked", the labels include both 0 and -1)"},
-      {kHeader, R"(in column "liked", the label "liked" is not a number)"},
+      {"user,liked,price\n", R"(in column "liked", the label "user" is not a number)"},
       {"1,ann,inf\n", R"(in column "price", "inf" is not)"},
       {"1,ann,\"1,234.5\"\n", R"(in column "price", "1,234.5" is not)"},
       {"1,\"ann\"e,1\n", "a quote is out of place"},
@@ -118,19 +123,19 @@ TEST(TableLayoutTest, AMalformedFirstRowIsNotTakenForATitleOrAHeader) {
 
 TEST(TableLayoutTest, FilesWithoutSamplesOrColumnsAreRefused) {
   for (const char* text : {"", "\n \n", kHeader}) EXPECT_ERROR(ParseText(text), kInvalidArgument, "holds no samples");
-  EXPECT_ERROR(ParseText("1 ann\n0 bob\n"), kInvalidArgument, "nor columns separated by");
+  EXPECT_ERROR(ParseText("ann\nbob\n"), kInvalidArgument, "nor columns separated by");
 }
 
 TEST(TableLayoutTest, FlagsTakeNamesNumbersAndRanges) {
   const std::string text = "Row Id,a,b,c,y\n1,1,2,3,1\n2,4,5,6,0\n";
   ASSERT_OK_AND_ASSIGN(const Parsed parsed, ParseText(text, {.label = "4", .ignore = {"row_id"}, .numeric = {"1-2"}}));
   EXPECT_THAT(parsed.layout.description, EndsWith(R"(label "y"; categories "c"; numeric "a", "b"; ignored "Row Id")"));
-  EXPECT_ERROR(ParseText(text), kInvalidArgument, "--label picks the column");
+  EXPECT_ERROR(ParseText(absl::StrReplaceAll(text, {{"y", "z"}})), kInvalidArgument, "--label picks the column");
   EXPECT_ERROR(ParseText(text, {.label = "z"}), kInvalidArgument, R"(--label names "z", but the 5 columns are "Row)");
   EXPECT_ERROR(ParseText(text, {.label = "1-2"}), kInvalidArgument, "names 2 columns");
   EXPECT_ERROR(ParseText(text, {.numeric = {"3-5"}}), kInvalidArgument, "--numeric names \"3-5\"");
-  EXPECT_ERROR(ParseText(text, {.ignore = {"0"}}), kInvalidArgument, "includes the label");
-  EXPECT_ERROR(ParseText(text, {.ignore = {"1-4"}}), kInvalidArgument, "nothing is left");
+  EXPECT_ERROR(ParseText(text, {.ignore = {"4"}}), kInvalidArgument, "includes the label");
+  EXPECT_ERROR(ParseText(text, {.ignore = {"0-3"}}), kInvalidArgument, "nothing is left");
 }
 
 TEST(TableLayoutTest, TheTestFileIsMatchedByName) {
@@ -141,6 +146,50 @@ TEST(TableLayoutTest, TheTestFileIsMatchedByName) {
   EXPECT_ERROR(ParseText(Clean(), {}, "liked,user\n1,ann\n"), kInvalidArgument, "test.txt\" has no column \"price\"");
   EXPECT_ERROR(ParseText(Clean(), {}, "1,ann\n"), kInvalidArgument, "test.txt\" has 2 columns");
   EXPECT_ERROR(ParseText(Clean(), {}, "1 3:1\n"), kInvalidArgument, "test.txt\" looks like libfm");
+}
+
+TEST(TableLayoutTest, RolesDoNotDependOnWhichRowsComeFirst) {
+  for (const char* early : {"", "NA", "7"}) {
+    std::string dull;
+    for (int i = 0; i < 3000; ++i) absl::StrAppend(&dull, i % 2, ",ann,", early, "\n");
+    for (const std::string& rows : {dull + kRows, kRows + dull}) {
+      EXPECT_THAT(Must(ParseText(kHeader + rows)).layout.description, EndsWith(R"(numeric "price")")) << early;
+    }
+  }
+  EXPECT_THAT(Must(ParseText(Clean(), {.categorical = {"price"}})).layout.description, EndsWith(R"("user", "price")"));
+}
+
+TEST(TableLayoutTest, AHeaderOfNumbersNeedsItsFlag) {
+  EXPECT_THAT(Must(ParseText("0,1\n1,5\n0,1\n")).train, SizeIs(3));
+  const Parsed parsed = Must(ParseText("0,1\n1,5\n0,1\n", {.header = true}, "0,1\n1,5\n"));
+  EXPECT_THAT(LabelsOf(parsed.train), ElementsAre(1, 0));
+  EXPECT_THAT(parsed.test, ElementsAre(parsed.train[0]));
+  EXPECT_THAT(Must(ParseText("low,ann\nhigh,bob\n", {.header = false})).train, SizeIs(2));
+}
+
+TEST(TableLayoutTest, RecBolesTypesGiveTheRoles) {
+  const Parsed parsed =
+      Must(ParseText("user_id:token\tage:float\tsize:token\ttags:token_seq\tlabel:float\n"
+                     "1\t30\t1.5\ta b\t1\n2\t40\t2\tb\t0\n",
+                     {.ignore = {"user_id"}}));
+  EXPECT_THAT(
+      parsed.layout.description,
+      HasSubstr(R"(label "label:float"; categories "size:token"; lists "tags:token_seq"; numeric "age:float")"));
+  ASSERT_THAT(parsed.train[0].features, SizeIs(4));
+  EXPECT_EQ(parsed.train[0].features[3], parsed.train[1].features[2]);
+}
+
+TEST(TableLayoutTest, ATestFileToPredictMayLackItsLabels) {
+  const Parsed clean = Must(ParseText(Clean()));
+  for (const char* test : {"id,user,price\n9,ann,0.5\n", "ann,0.5\n", "liked,user,price\n,ann,0.5\n", "?,ann,0.5\n"}) {
+    const Parsed parsed = Must(ParseText(Clean(), {.predicts = true}, test));
+    EXPECT_FALSE(parsed.layout.test->labeled) << test;
+    ASSERT_THAT(parsed.test, SizeIs(1)) << test;
+    EXPECT_EQ(parsed.test[0].features, clean.train[0].features) << test;
+    EXPECT_ERROR(ParseText(Clean(), {}, test), kInvalidArgument, "--predict");
+  }
+  EXPECT_THAT(Must(ParseText("y,user\n1,ann\n0,bob\n", {.predicts = true}, "user\nann\ncy\n")).test, SizeIs(2));
+  EXPECT_THAT(Must(ParseText("1,ann,x\n0,bob,y\n", {.predicts = true}, "ann,x\ncy,z\n")).test, SizeIs(2));
 }
 
 TEST(TableLayoutTest, RecognizesCriteo) {
@@ -164,8 +213,10 @@ TEST(TableLayoutTest, RecognizesAvazu) {
 }
 
 TEST(TableLayoutTest, RecognizesMovieLens) {
-  for (const char* text : {"196\t242\t3\t881250949\n186\t302\t5\t891717742\n",
-                           "userId,movieId,rating,timestamp\n1,2,3.0,964982703\n1,6,5.0,964981247\n"}) {
+  for (const char* text :
+       {"196\t242\t3\t881250949\n186\t302\t5\t891717742\n", "196::242::3::881250949\n186::302::5::891717742\n",
+        "user_id:token\titem_id:token\trating:float\ttimestamp:float\n196\t242\t3\t881250949\n186\t302\t5\t891717742\n",
+        "userId,movieId,rating,timestamp\n1,2,3.0,964982703\n1,6,5.0,964981247\n"}) {
     ASSERT_OK_AND_ASSIGN(const Parsed parsed, ParseText(text));
     EXPECT_EQ(parsed.layout.schema.loss, Loss::kSquared);
     ASSERT_THAT(LabelsOf(parsed.train), ElementsAre(3, 5));

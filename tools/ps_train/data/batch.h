@@ -27,10 +27,20 @@ class Batch {
   // Replaces the content with up to `most` samples. It is empty only at the end of the data.
   absl::Status Fill(SampleReader& reader, const Encoder& encoder, size_t most);
 
+  // The same, a sample at a time.
+  void Clear();
+  void Add(const Sample& sample, const Encoder& encoder);
+
   size_t size() const { return labels_.size(); }
+  float weight(size_t sample) const { return weights_[sample]; }
   float label(size_t sample) const { return labels_[sample]; }
   std::span<const Entry> entries(size_t sample) const {
     return {entries_.data() + starts_[sample], entries_.data() + starts_[sample + 1]};
+  }
+
+  // The linear terms of numeric features, which use only their row's weight.
+  std::span<const Entry> terms(size_t sample) const {
+    return {terms_.data() + term_starts_[sample], terms_.data() + term_starts_[sample + 1]};
   }
 
   // Without repeats.
@@ -40,11 +50,15 @@ class Batch {
 
  private:
   uint32_t& SlotOf(uint64_t id);
+  // Also counts an occurrence.
   uint32_t RowOf(uint64_t id);
 
   std::vector<float> labels_;
+  std::vector<float> weights_;
   std::vector<size_t> starts_;
   std::vector<Entry> entries_;
+  std::vector<size_t> term_starts_;
+  std::vector<Entry> terms_;
   std::vector<uint64_t> ids_;
   std::vector<uint32_t> occurrences_;
   // An open-addressing index of `ids_`, where 0 is free. Abseil's maps give their memory back when cleared.

@@ -38,7 +38,7 @@ double ClickLog::Draw(uint64_t position, Sample& sample) const {
     // The cube makes a few values popular and most of them rare.
     const double draw = Fraction(field, number);
     const auto value = static_cast<size_t>(draw * draw * draw * static_cast<double>(kValues[field]));
-    sample.features.push_back({.id = FeatureId(field, value), .field = static_cast<uint16_t>(field)});
+    sample.features.push_back({.id = FeatureId(field, value), .field = static_cast<uint8_t>(field)});
     const float* row = &hidden_[field][value * (1 + kRank)];
     logit += row[0];
     for (size_t k = 0; k < kRank; ++k) {

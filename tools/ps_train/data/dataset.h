@@ -1,6 +1,7 @@
 // What training reads, wherever it comes from.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -14,12 +15,20 @@ namespace emberps::train {
 // DeepFM's input has one embedding a field, so data with more fields than this shares them.
 inline constexpr size_t kMaxFields = 128;
 
+// The column of a feature that has none, or one beyond those that can be numbered.
+inline constexpr uint16_t kNoColumn = UINT16_MAX;
+constexpr uint16_t ColumnNumber(uint64_t column) {
+  return static_cast<uint16_t>(std::min<uint64_t>(column, kNoColumn));
+}
+
 struct Feature {
   uint64_t id = 0;
   float value = 1;
-  uint16_t field = 0;
+  uint8_t field = 0;
   // A measurement, which the encoder replaces by the bin that `value` falls into.
   bool numeric = false;
+  // Where it came from, for messages: a table's column, a slot, or a field of libffm.
+  uint16_t column = kNoColumn;
 };
 
 // The id of `key` within one column or slot, which `scope` stands for.
@@ -29,12 +38,16 @@ struct Sample {
   // 0 or 1 under the logistic loss.
   float label = 0;
   std::vector<Feature> features;
+  // How much it counts in the loss and in the score.
+  float weight = 1;
 };
 
-// The samples whose position leaves the remainder `index` when divided by `count`.
+// One of `count` equal parts of the samples. Workers need not agree on their number of threads: among W workers, thread
+// t of worker w has the index w + W * t, and a worker's threads together have the share {w, W}.
 struct Share {
   uint64_t index = 0;
   uint64_t count = 1;
+  uint64_t threads = 1;
 };
 
 // One pass over one share, for one thread.

@@ -7,19 +7,44 @@
 
 namespace emberps::train {
 
-absl::StatusOr<IdCounts> IdCounts::Count(const Dataset& dataset, const DataSummary& summary) {
-  const double occurrences = static_cast<double>(summary.samples) * summary.features_per_sample;
-  IdCounts counts;
-  counts.counters_.resize(std::bit_ceil(static_cast<size_t>(std::clamp(2 * occurrences, 0x1p16, 0x1p25))));
-  EMBER_ASSIGN_OR_RETURN(const auto reader, dataset.Read(Share{}, /*seed=*/std::nullopt));
-  for (Sample sample;;) {
-    EMBER_ASSIGN_OR_RETURN(const bool more, reader->Next(sample));
-    if (!more) return counts;
-    for (const Feature& feature : sample.features) {
-      uint16_t& counter = counts.counters_[counts.Place(summary.encoder.Encode(feature).id)];
-      if (counter < std::numeric_limits<uint16_t>::max()) ++counter;
-    }
+namespace {
+
+uint16_t Saturated(float count) {
+  return static_cast<uint16_t>(std::min<float>(count, std::numeric_limits<uint16_t>::max()));
+}
+
+}  // namespace
+
+IdCounts::IdCounts(double occurrences)
+    : counters_(std::bit_ceil(static_cast<size_t>(std::clamp(2 * occurrences, 0x1p16, 0x1p25)))) {}
+
+absl::StatusOr<IdCounts> IdCounts::Count(const Dataset& dataset, const DataSummary& summary, Share share) {
+  constexpr size_t kBatchSize = 64;
+  IdCounts counts(static_cast<double>(summary.samples) * summary.features_per_sample);
+  EMBER_ASSIGN_OR_RETURN(const auto reader, dataset.Read(share, /*seed=*/std::nullopt));
+  for (Batch batch;; counts.Add(batch)) {
+    EMBER_RETURN_IF_ERROR(batch.Fill(*reader, summary.encoder, kBatchSize));
+    if (batch.size() == 0) return counts;
   }
+}
+
+void IdCounts::Add(const Batch& batch) {
+  for (size_t row = 1; row < batch.ids().size(); ++row) {
+    uint16_t& counter = counters_[Place(batch.ids()[row])];
+    counter = Saturated(static_cast<float>(counter + batch.occurrences()[row]));
+  }
+}
+
+void IdCounts::GetUsed(std::vector<uint64_t>& places, std::vector<float>& counts) const {
+  for (size_t place = 0; place < counters_.size(); ++place) {
+    if (counters_[place] == 0) continue;
+    places.push_back(place);
+    counts.push_back(counters_[place]);
+  }
+}
+
+void IdCounts::Set(std::span<const uint64_t> places, std::span<const float> counts) {
+  for (size_t i = 0; i < places.size(); ++i) counters_[places[i]] = Saturated(counts[i]);
 }
 
 }  // namespace emberps::train

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "tools/ps_train/data/batch.h"
 #include "tools/ps_train/data/dataset.h"
 #include "tools/ps_train/data/summary.h"
 
@@ -17,8 +19,17 @@ class IdCounts {
   // Every id counts as occurring once.
   IdCounts() = default;
 
-  // Makes one pass over the whole dataset.
-  static absl::StatusOr<IdCounts> Count(const Dataset& dataset, const DataSummary& summary);
+  // With room for so many occurrences, and none counted.
+  explicit IdCounts(double occurrences);
+
+  // Makes one pass over one share of the dataset.
+  static absl::StatusOr<IdCounts> Count(const Dataset& dataset, const DataSummary& summary, Share share = {});
+
+  void Add(const Batch& batch);
+
+  // For adding up the counts of several shares: the counters that are in use, and replacing their values.
+  void GetUsed(std::vector<uint64_t>& places, std::vector<float>& counts) const;
+  void Set(std::span<const uint64_t> places, std::span<const float> counts);
 
   // At least 1.
   float Of(uint64_t id) const { return std::max<float>(1, counters_[Place(id)]); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tools/ps_train/data/dataset.h"
@@ -17,6 +18,8 @@ struct DataSummary {
   bool labels_vary = false;
   Objective objective;
   Encoder encoder;
+  // That part, in random order.
+  std::vector<Sample> drawn;
 };
 
 // A dataset with no samples is an error.

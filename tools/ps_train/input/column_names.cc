@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "common/cells.h"
 #include "common/text.h"
 #include "tools/ps_train/input/values.h"
 
@@ -20,7 +20,7 @@ std::vector<size_t> FindByName(absl::string_view item, std::span<const std::stri
   const std::string key = NameKey(item);
   for (size_t i = 0; i < names.size(); ++i) {
     if (names[i] == item) exact.push_back(i);
-    if (NameKey(names[i]) == key) alike.push_back(i);
+    if (NameKey(names[i]) == key || NameKey(TypedName(names[i]).name) == key) alike.push_back(i);
   }
   return exact.empty() ? alike : exact;
 }
@@ -40,8 +40,12 @@ std::vector<size_t> FindByNumber(absl::string_view item, std::span<const std::st
 
 }  // namespace
 
-std::string NameKey(absl::string_view name) {
-  return absl::AsciiStrToLower(absl::StrReplaceAll(name, {{" ", ""}, {"_", ""}, {"-", ""}, {"\n", ""}}));
+TypedName::TypedName(absl::string_view text) : name(text) {
+  const size_t colon = text.rfind(':');
+  const absl::string_view end = colon == absl::string_view::npos ? "" : text.substr(colon + 1);
+  if (end != "token" && end != "token_seq" && end != "float" && end != "float_seq") return;
+  name = text.substr(0, colon);
+  type = end;
 }
 
 std::string ListNames(std::span<const std::string> names) {

@@ -11,8 +11,13 @@
 
 namespace emberps::train {
 
-// What two spellings of one name share: "User ID" and "user_id" give the same.
-std::string NameKey(absl::string_view name);
+// A name of RecBole's, such as "rating:float", in its two parts. Any other name has no type.
+struct TypedName {
+  explicit TypedName(absl::string_view text);
+
+  absl::string_view name;
+  absl::string_view type;
+};
 
 // The first few names, quoted, for a message.
 std::string ListNames(std::span<const std::string> names);

@@ -5,16 +5,18 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tools/ps_train/input/column_profile.h"
 #include "tools/ps_train/input/layout.h"
 
 namespace emberps::train {
 
-// Overrides the roles told from the content with --label, --ignore and --numeric, and checks that one label and some
-// feature are left. `by_position` is as for FindColumns.
-absl::Status ApplyColumnFlags(const InputOptions& options, bool by_position, Columns& columns);
+// Takes a schema whose roles were told from the content. Chooses the label, applies the options, and sets the loss, the
+// classes and the number of fields. Returns for each column whether an option named it.
+absl::StatusOr<std::vector<bool>> CompleteRoles(const InputOptions& options, std::span<const ColumnProfile> profiles,
+                                                Schema& schema);
 
-// The names in each role, on one line.
-std::string Describe(const Columns& columns);
+// The names in each role and the classes, each part after a semicolon.
+std::string Describe(const Schema& schema);
 
 }  // namespace emberps::train

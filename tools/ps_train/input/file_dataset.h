@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <utility>
+#include <vector>
 
 #include "tools/ps_train/data/dataset.h"
 #include "tools/ps_train/input/layout.h"
@@ -11,21 +11,26 @@ namespace emberps::train {
 // One sample in this many is held out when there is no test file.
 inline constexpr uint64_t kHoldOutOneIn = 10;
 
-// A file that is streamed on every pass. Each reader scans all of it, and parses only its own share.
+// Files that are streamed on every pass. A reader of a large input reads only its own pieces. A reader of a small one
+// scans all of it, and parses only its own samples.
 class FileDataset : public Dataset {
  public:
   enum class Part { kAll, kKept, kHeldOut };
 
+  // Enough for drawing a few samples from several places.
+  static constexpr size_t kDrawingWindowBytes = size_t{8} << 20;
+
   // A reader holds `window_bytes` of its share at a time, and shuffles within them.
-  explicit FileDataset(FileLayout layout, Part part = Part::kAll, size_t window_bytes = size_t{32} << 20)
-      : layout_(std::move(layout)), part_(part), window_bytes_(window_bytes) {}
+  explicit FileDataset(Input input, Part part = Part::kAll, size_t window_bytes = size_t{32} << 20);
 
   absl::StatusOr<std::unique_ptr<SampleReader>> Read(Share share, std::optional<uint64_t> seed) const override;
 
  private:
   class Reader;
 
-  FileLayout layout_;
+  Input input_;
+  bool small_;
+  std::vector<Piece> pieces_;
   Part part_;
   size_t window_bytes_;
 };

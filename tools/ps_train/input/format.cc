@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "tools/ps_train/input/values.h"
@@ -27,27 +29,34 @@ constexpr std::pair<absl::string_view, Format> kNames[] = {
     {"paddle_signs", Format::kPaddleSigns},
 };
 
+using Halves = std::pair<absl::string_view, absl::string_view>;
+
 // Nothing for a bare label, which several formats allow.
 std::optional<Format> FormatOfLine(absl::string_view line) {
   line = line.substr(0, line.find(" #"));
   const absl::string_view first = TakeToken(line);
   size_t tokens = 0;
   size_t colons = 0;
+  size_t indexed = 0;
   for (absl::string_view token = TakeToken(line); !token.empty(); token = TakeToken(line)) {
     if (!absl::StrContains(token, ':')) return Format::kCsv;
     ++tokens;
+    const Halves pair = absl::StrSplit(token, absl::MaxSplits(':', 1));
+    if (ParseUnsigned(pair.first) && ParseNumber(pair.second)) ++indexed;
     colons += std::count(token.begin(), token.end(), ':');
   }
-  if (ParseNumber(first)) {
-    if (tokens == 0) return std::nullopt;
-    return colons >= 2 * tokens ? Format::kLibFfm : Format::kLibFm;
+  const Halves halves = absl::StrSplit(first, absl::MaxSplits(':', 1));
+  const bool numbered = ParseNumber(halves.first).has_value();
+  if (numbered && tokens > 0 && colons >= 2 * tokens) return Format::kLibFfm;
+  if (halves.first == first) {
+    if (tokens > 0 && (numbered || indexed == tokens)) return Format::kLibFm;
+    return numbered ? std::nullopt : std::optional(Format::kCsv);
   }
-  const size_t colon = first.find(':');
-  if (colon == absl::string_view::npos || !ParseNumber(first.substr(colon + 1)) ||
-      first.find_first_of(",;|") != absl::string_view::npos) {
+  if (halves.second.empty() || first.find_first_of(",;|\x01") != absl::string_view::npos ||
+      absl::StrContains(halves.second, ':')) {
     return Format::kCsv;
   }
-  return ParseUnsigned(first.substr(0, colon)) ? Format::kPaddleSigns : Format::kPaddleSlots;
+  return numbered ? Format::kPaddleSigns : Format::kPaddleSlots;
 }
 
 }  // namespace
@@ -70,36 +79,48 @@ bool IsTable(Format format) {
          format == Format::kMovieLens;
 }
 
-absl::StatusOr<std::vector<Record>> ReadHead(const RecordFile& file) {
-  constexpr size_t kRecords = 1000;
+absl::StatusOr<std::vector<Record>> ReadHead(const RecordFile& file, size_t most) {
   constexpr size_t kBytes = size_t{4} << 20;
   EMBER_ASSIGN_OR_RETURN(RecordReader reader, RecordReader::Open(file));
   std::vector<Record> head;
-  for (size_t bytes = 0; head.size() < kRecords && bytes < kBytes; bytes += head.back().text.size()) {
+  for (size_t bytes = 0; head.size() < most && bytes < kBytes; bytes += head.back().text.size()) {
     absl::string_view text;
     EMBER_ASSIGN_OR_RETURN(const bool more, reader.Next(text));
     if (!more) break;
     head.push_back({reader.line_number(), std::string(text)});
   }
-  if (head.empty()) return absl::InvalidArgumentError(absl::StrCat(Quoted(file.path), " holds no samples"));
   return head;
+}
+
+absl::StatusOr<std::string> FirstWithSamples(std::span<const DataFile> files) {
+  for (const size_t records : {2, 1}) {
+    for (const DataFile& file : files) {
+      EMBER_ASSIGN_OR_RETURN(const std::vector<Record> head, ReadHead({.path = file.path}, records));
+      if (head.size() == records) return file.path;
+    }
+  }
+  return absl::InvalidArgumentError(absl::StrCat(Quoted(files[0].path), " holds no samples"));
 }
 
 absl::StatusOr<Format> DetectFormat(const std::string& path) {
   EMBER_ASSIGN_OR_RETURN(const std::vector<Record> head, ReadHead({.path = path}));
   // By majority, so that a malformed line is reported as one and does not change the format.
   std::map<Format, int> votes = {{Format::kCsv, 0}};
+  std::set<absl::string_view> befores;
+  std::set<absl::string_view> afters;
   for (const Record& record : head) {
-    if (const std::optional<Format> format = FormatOfLine(record.text)) ++votes[*format];
+    const std::optional<Format> format = FormatOfLine(record.text);
+    if (format) ++votes[*format];
+    if (format != Format::kPaddleSigns) continue;
+    absl::string_view text = record.text;
+    const Halves halves = absl::StrSplit(TakeToken(text), ':');
+    befores.insert(halves.first);
+    afters.insert(halves.second);
   }
   const Format format = std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
-  if (format == Format::kPaddleSigns) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quoted(path),
-                     " holds number:number pairs with no label before them; give --format paddle_signs if they are "
-                     "id:slot, or --format paddle_slots if they are slot:id"));
-  }
-  return format;
+  // The label's slot would be the same on every line, and a whole number.
+  const bool may_be_signs = afters.size() == 1 && ParseUnsigned(*afters.begin());
+  return format == Format::kPaddleSigns && befores.size() > 1 && !may_be_signs ? Format::kLibFm : format;
 }
 
 }  // namespace emberps::train

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "tools/ps_train/input/files.h"
 #include "tools/ps_train/input/record_reader.h"
 
 namespace emberps::train {
@@ -22,10 +23,13 @@ struct Record {
   std::string text;
 };
 
-// The first records of a file, which are enough to tell its layout. A file with none is an error.
-absl::StatusOr<std::vector<Record>> ReadHead(const RecordFile& file);
+// The first records of a file, which are enough to tell its shape.
+absl::StatusOr<std::vector<Record>> ReadHead(const RecordFile& file, size_t most = 1000);
 
-// Tells formats apart by content; any table is kCsv. Where the content fits several, the error asks for --format.
+// The first of the files with more than a header in it, or else with anything. If there is none, that is an error.
+absl::StatusOr<std::string> FirstWithSamples(std::span<const DataFile> files);
+
+// Tells formats apart by content. Any table is kCsv, and lines that fit several formats of pairs are kPaddleSigns.
 absl::StatusOr<Format> DetectFormat(const std::string& path);
 
 }  // namespace emberps::train

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "common/cells.h"
 #include "common/status.h"
-#include "tools/ps_train/input/cells.h"
 
 namespace emberps::train {
 namespace {
@@ -21,18 +21,37 @@ absl::StatusOr<RecordReader> RecordReader::Open(const RecordFile& file) {
   return RecordReader(file, std::move(lines));
 }
 
+absl::Status RecordReader::Limit(uint64_t begin, uint64_t end, std::function<bool(absl::string_view)> is_whole) {
+  is_whole_ = std::move(is_whole);
+  end_ = end;
+  if (begin == 0) return absl::OkStatus();
+  started_ = false;
+  file_.first_line = 0;
+  return lines_.Seek(begin);
+}
+
 absl::StatusOr<bool> RecordReader::Next(absl::string_view& record) {
   do {
+    offset_ = lines_.offset();
     EMBER_ASSIGN_OR_RETURN(const bool more, lines_.Next(record));
-    if (!more) return false;
+    if (!more || (offset_ >= end_ && (!started_ || IsWhole(record)))) return false;
+    started_ = started_ || IsWhole(record);
     line_number_ = lines_.line_number();
-  } while (line_number_ < file_.first_line || IsBlank(record));
+  } while (!started_ || line_number_ < file_.first_line || IsBlank(record) || record == file_.header);
 
-  if (file_.delimiter && HasQuotedCell(record, *file_.delimiter) && HasOddQuotes(record)) {
+  if (OpensQuote(record)) {
     EMBER_RETURN_IF_ERROR(ReadToClosingQuote(record));
     record = joined_;
   }
   return true;
+}
+
+bool RecordReader::OpensQuote(absl::string_view line) const {
+  return file_.delimiter && HasQuotedCell(line, *file_.delimiter) && HasOddQuotes(line);
+}
+
+bool RecordReader::IsWhole(absl::string_view line) const {
+  return !IsBlank(line) && !(file_.delimiter && HasOddQuotes(line)) && is_whole_(line);
 }
 
 bool RecordReader::IsBlank(absl::string_view line) const {
@@ -47,13 +66,20 @@ bool RecordReader::IsBlank(absl::string_view line) const {
 absl::Status RecordReader::ReadToClosingQuote(absl::string_view first_line) {
   joined_.assign(first_line.data(), first_line.size());
   while (joined_.size() <= kMaxLineBytes) {
+    const bool beyond = lines_.offset() >= end_;
     absl::string_view line;
     EMBER_ASSIGN_OR_RETURN(const bool more, lines_.Next(line));
     if (!more) break;
+    if (beyond && IsWhole(line)) {
+      return AtOffset(
+          absl::InvalidArgumentError("a quoted cell holds a line that reads as a sample; close its quote, or "
+                                     "gzip the file so that it is not read in parts"),
+          file_.path, offset_);
+    }
     absl::StrAppend(&joined_, "\n", line);
     if (HasOddQuotes(line)) return absl::OkStatus();
   }
-  return AtLine(absl::InvalidArgumentError("a quote is never closed"), file_.path, line_number_);
+  return AtOffset(absl::InvalidArgumentError("a quote is never closed"), file_.path, offset_);
 }
 
 }  // namespace emberps::train

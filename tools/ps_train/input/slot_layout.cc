@@ -4,10 +4,11 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/match.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "tools/ps_train/input/columns.h"
+#include "tools/ps_train/input/labels.h"
+#include "tools/ps_train/input/survey.h"
 #include "tools/ps_train/input/values.h"
 
 namespace emberps::train {
@@ -29,49 +30,39 @@ std::optional<Pair> SplitPair(absl::string_view token, Format format) {
   return pair;
 }
 
-// The slots of the first lines, in order of appearance.
-Columns FindSlots(const std::vector<Record>& head, Format format) {
-  struct Tally {
-    size_t values = 0;
-    size_t measurements = 0;
-  };
-  Columns slots;
-  absl::flat_hash_map<std::string, Tally> tallies;
-  for (const Record& record : head) {
-    absl::string_view rest = record.text;
-    for (absl::string_view token = TakeToken(rest); !token.empty(); token = TakeToken(rest)) {
+// The slots that a survey has met.
+struct Slots {
+  void Add(absl::string_view line, Format format) {
+    for (absl::string_view token = TakeToken(line); !token.empty(); token = TakeToken(line)) {
       const std::optional<Pair> pair = SplitPair(token, format);
-      if (!pair) continue;
-      Tally& tally = tallies[pair->slot];
-      if (tally.values++ == 0) slots.names.emplace_back(pair->slot);
-      if (!ParseUnsigned(pair->value) && pair->value.find_first_of(".-") != absl::string_view::npos) {
-        ++tally.measurements;
+      if (!pair || (names.size() == kNoColumn && !numbers.contains(pair->slot))) continue;
+      const auto [entry, is_new] = numbers.try_emplace(pair->slot, names.size());
+      if (is_new) {
+        names.emplace_back(pair->slot);
+        profiles.emplace_back();
       }
+      profiles[entry->second].Add(pair->value);
     }
   }
-  for (const std::string& name : slots.names) {
-    const Tally& tally = tallies[name];
-    const bool numeric = absl::StartsWith(name, "dense") || tally.measurements * 10 > tally.values;
-    slots.roles.push_back(numeric && format == Format::kPaddleSlots ? Role::kNumeric : Role::kCategory);
-  }
-  return slots;
-}
+
+  std::vector<std::string> names;
+  std::vector<ColumnProfile> profiles;
+  absl::flat_hash_map<std::string, size_t> numbers;
+};
 
 class SlotParser {
  public:
-  SlotParser(Format format, const Columns& columns, Loss loss) : format_(format), labels_(loss) {
-    for (size_t i = 0; i < columns.names.size(); ++i) {
-      const Role role = columns.roles[i];
-      if (role == Role::kLabel) label_slot_ = columns.names[i];
-      numbers_[columns.names[i]] = slots_.size();
+  SlotParser(const Schema& schema, bool labeled)
+      : format_(schema.format), labels_(schema), labeled_(labeled), fields_(schema.fields) {
+    const auto& [names, roles] = schema.columns;
+    for (size_t i = 0, field = 0; i < names.size(); ++i) {
+      if (roles[i] == Role::kLabel) label_slot_ = names[i];
+      numbers_[names[i]] = slots_.size();
       slots_.push_back(
-          {columns.names[i], role, HashBytes(columns.names[i]), static_cast<uint16_t>(fields_ % kMaxFields)});
-      if (role == Role::kCategory || role == Role::kNumeric) ++fields_;
+          {names[i], roles[i], HashBytes(names[i]), static_cast<uint8_t>(field % kMaxFields), ColumnNumber(i)});
+      if (IsFeature(roles[i])) ++field;
     }
-    fields_ = std::min(fields_, kMaxFields);
   }
-
-  size_t fields() const { return fields_; }
 
   absl::Status operator()(absl::string_view record, Sample& sample) {
     ++record_number_;
@@ -90,7 +81,7 @@ class SlotParser {
         EMBER_RETURN_IF_ERROR(AddFeature(*pair, slot, sample));
       }
     }
-    if (labels == 1) return absl::OkStatus();
+    if (labels == 1 || !labeled_) return absl::OkStatus();
     return absl::InvalidArgumentError(
         absl::StrCat("the label's slot ", Quoted(label_slot_), " appears ", labels, " times, not once"));
   }
@@ -100,7 +91,8 @@ class SlotParser {
     std::string name;
     Role role = Role::kCategory;
     uint64_t scope = 0;
-    uint16_t field = 0;
+    uint8_t field = 0;
+    uint16_t column = kNoColumn;
     // Each place in a numeric slot's list is a feature of its own.
     uint64_t last_record = 0;
     uint64_t next_place = 0;
@@ -115,7 +107,7 @@ class SlotParser {
       return slots_[known->second];
     }
     const uint64_t scope = HashBytes(name);
-    late_slot_ = {.scope = scope, .field = static_cast<uint16_t>(scope % fields_)};
+    late_slot_ = {.scope = scope, .field = static_cast<uint8_t>(scope % fields_)};
     return late_slot_;
   }
 
@@ -123,13 +115,14 @@ class SlotParser {
     if (slot.role == Role::kCategory) {
       const std::optional<uint64_t> id = ParseUnsigned(pair.value);
       if (!id) return NotA("an unsigned 64-bit id (--numeric names slots of measurements)", pair);
-      sample.features.push_back({.id = FeatureId(slot.scope, *id), .field = slot.field});
+      sample.features.push_back({.id = FeatureId(slot.scope, *id), .field = slot.field, .column = slot.column});
       return absl::OkStatus();
     }
-    const std::optional<float> value = ParseNumber(pair.value);
-    if (!value) return NotA("a finite number", pair);
     if (std::exchange(slot.last_record, record_number_) != record_number_) slot.next_place = 0;
-    sample.features.push_back({FeatureId(slot.scope, slot.next_place++), *value, slot.field, /*numeric=*/true});
+    const uint64_t id = FeatureId(slot.scope, slot.next_place++);
+    const std::optional<float> value = ParseNumber(pair.value);
+    if (!value) return IsMissing(pair.value) ? absl::OkStatus() : NotA("a finite number", pair);
+    sample.features.push_back({id, *value, slot.field, /*numeric=*/true, slot.column});
     return absl::OkStatus();
   }
 
@@ -140,34 +133,40 @@ class SlotParser {
 
   Format format_;
   LabelParser labels_;
+  bool labeled_;
+  size_t fields_;
   std::string label_slot_;
   std::vector<Slot> slots_;
   absl::flat_hash_map<std::string, size_t> numbers_;
   size_t next_slot_ = 0;
-  // Stands for a slot that the first lines lack.
+  // Stands for a slot that the survey did not meet.
   Slot late_slot_;
-  size_t fields_ = 0;
   uint64_t record_number_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<Layout> SlotLayout(Format format, const InputOptions& options) {
-  const RecordFile file = {.path = options.train};
-  EMBER_ASSIGN_OR_RETURN(const std::vector<Record> head, ReadHead(file));
-  Columns slots = FindSlots(head, format);
-  if (slots.names.empty()) {
-    return AtLine(absl::InvalidArgumentError(absl::StrCat("this is not ", FormatName(format))), file.path,
-                  head[0].line);
+absl::StatusOr<Layout> SlotLayout(Format format, const std::vector<DataFile>& files, const InputOptions& options) {
+  Slots slots;
+  EMBER_RETURN_IF_ERROR(SurveyLines(files, [&](absl::string_view line) { slots.Add(line, format); }));
+  if (slots.names.empty())
+    return absl::InvalidArgumentError(absl::StrCat(Quoted(files[0].path), " is not ", FormatName(format)));
+  Schema schema = {.format = format, .columns = {.names = slots.names}};
+  for (size_t i = 0; i < slots.names.size(); ++i) {
+    const bool numeric =
+        slots.names[i].starts_with("dense") || slots.profiles[i].measurements * 10 > slots.profiles[i].filled;
+    schema.columns.roles.push_back(numeric && format == Format::kPaddleSlots ? Role::kNumeric : Role::kCategory);
   }
-  EMBER_RETURN_IF_ERROR(WithContext(ApplyColumnFlags(options, /*by_position=*/false, slots), Quoted(file.path)));
-  const Loss loss = options.loss.value_or(Loss::kLogistic);
-  const SlotParser parser(format, slots, loss);
-  return Layout{.train = {file, parser},
-                .schema = {.format = format, .loss = loss, .fields = parser.fields(), .columns = slots},
-                .description = absl::StrCat(FormatName(format), "; ", Describe(slots))};
+  EMBER_RETURN_IF_ERROR(WithContext(CompleteRoles(options, slots.profiles, schema).status(), Quoted(files[0].path)));
+  return Layout{.train = LineInput(files, SlotParser(schema, /*labeled=*/true)), .schema = schema};
 }
 
-Parser SlotParserOf(const Schema& schema) { return SlotParser(schema.format, schema.columns, schema.loss); }
+absl::StatusOr<Input> SlotInput(const Schema& schema, const std::vector<DataFile>& files,
+                                const std::vector<Record>& head) {
+  Slots slots;
+  for (const Record& record : head) slots.Add(record.text, schema.format);
+  const bool labeled = slots.names.empty() || slots.numbers.contains(schema.columns.names[schema.columns.label()]);
+  return LineInput(files, SlotParser(schema, labeled), labeled);
+}
 
 }  // namespace emberps::train

@@ -5,10 +5,12 @@
 
 namespace emberps::train {
 
-// The layout of a training file of `slot:value ...` (kPaddleSlots) or `id:slot ...` (kPaddleSigns). The first slot
-// of the first line holds the label, unless the options name another.
-absl::StatusOr<Layout> SlotLayout(Format format, const InputOptions& options);
+// The layout of training files of `slot:value ...` (kPaddleSlots) or `id:slot ...` (kPaddleSigns). The slots are
+// columns in their order of appearance.
+absl::StatusOr<Layout> SlotLayout(Format format, const std::vector<DataFile>& files, const InputOptions& options);
 
-Parser SlotParserOf(const Schema& schema);
+// Test files, the first of which starts with `head`. They may lack the label's slot.
+absl::StatusOr<Input> SlotInput(const Schema& schema, const std::vector<DataFile>& files,
+                                const std::vector<Record>& head);
 
 }  // namespace emberps::train

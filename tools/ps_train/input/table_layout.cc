@@ -5,10 +5,12 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/strip.h"
+#include "common/cells.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "tools/ps_train/input/cells.h"
 #include "tools/ps_train/input/column_names.h"
+#include "tools/ps_train/input/labels.h"
+#include "tools/ps_train/input/survey.h"
 #include "tools/ps_train/input/table_roles.h"
 #include "tools/ps_train/input/table_shape.h"
 #include "tools/ps_train/input/values.h"
@@ -22,7 +24,10 @@ struct Column {
   Role role = Role::kCategory;
   size_t position = 0;
   uint64_t scope = 0;
-  uint16_t field = 0;
+  // Holds the field and the column.
+  Feature feature;
+  // Whether a fraction would show that the survey got its role wrong.
+  bool provisional = false;
 };
 
 // pandas writes 17 as 17.0 in a column with an empty cell, which may be so in only one of two files.
@@ -30,12 +35,12 @@ uint64_t HashCategory(absl::string_view cell) { return HashBytes(absl::StripSuff
 
 class TableParser {
  public:
-  TableParser(const TableShape& shape, std::vector<Column> columns, Loss loss)
+  TableParser(const TableShape& shape, std::vector<Column> columns, const Schema& schema)
       : splitter_(shape.delimiter),
         width_(shape.width),
         decimal_comma_(shape.decimal_comma()),
         columns_(std::move(columns)),
-        labels_(loss, decimal_comma_) {}
+        labels_(schema, decimal_comma_) {}
 
   absl::Status operator()(absl::string_view record, Sample& sample) {
     EMBER_ASSIGN_OR_RETURN(const std::span<const absl::string_view> cells, splitter_.Split(record));
@@ -47,22 +52,43 @@ class TableParser {
       const absl::string_view cell = cells[column.position];
       if (column.role == Role::kLabel) {
         const absl::StatusOr<float> label = labels_.Parse(cell);
-        if (!label.ok()) return InColumn(column, absl::StrCat(label.status().message(), "; --label picks the column"));
+        if (!label.ok()) return InColumn(column, label.status().message());
         sample.label = *label;
       } else if (cell.empty()) {
         continue;
       } else if (column.role == Role::kCategory) {
-        sample.features.push_back({.id = FeatureId(column.scope, HashCategory(cell)), .field = column.field});
+        if (column.provisional && HasMark(cell) && LooksLikeFraction(cell)) {
+          return InColumn(column, absl::StrCat(Quoted(cell),
+                                               " is a fraction, unlike the cells that gave the column its role; name "
+                                               "it in --numeric, or else in --categorical"));
+        }
+        Add(column, HashCategory(cell), 1, sample);
+      } else if (column.role == Role::kTokens) {
+        for (absl::string_view rest = cell; !rest.empty();) Add(column, HashCategory(TakeToken(rest)), 1, sample);
       } else if (const std::optional<float> value = ParseNumber(cell, decimal_comma_)) {
-        sample.features.push_back({FeatureId(column.scope, 0), *value, column.field, /*numeric=*/true});
+        Add(column, 0, *value, sample);
       } else if (!IsMissing(cell)) {
-        return InColumn(column, absl::StrCat(Quoted(cell), " is not a plain, finite number such as -1234.5"));
+        return InColumn(
+            column,
+            absl::StrCat(
+                Quoted(cell),
+                " is not a plain, finite number such as -1234.5; correct it, or name the column in --categorical"));
       }
     }
     return absl::OkStatus();
   }
 
  private:
+  static bool HasMark(absl::string_view cell) {
+    return std::ranges::any_of(cell, [](char c) { return c == '.' || c == ','; });
+  }
+
+  static void Add(const Column& column, uint64_t key, float value, Sample& sample) {
+    Feature& feature = sample.features.emplace_back(column.feature);
+    feature.id = FeatureId(column.scope, key);
+    feature.value = value;
+  }
+
   static absl::Status InColumn(const Column& column, absl::string_view problem) {
     return absl::InvalidArgumentError(absl::StrCat("in column ", ListNames({&column.name, 1}), ", ", problem));
   }
@@ -85,80 +111,118 @@ std::vector<uint64_t> Scopes(const std::vector<std::string>& names) {
   return scopes;
 }
 
-std::vector<Column> ColumnsToRead(const Columns& all) {
-  const std::vector<uint64_t> scopes = Scopes(all.names);
-  std::vector<Column> columns;
-  size_t field = 0;
-  for (size_t i = 0; i < all.names.size(); ++i) {
-    if (all.roles[i] == Role::kIgnored) continue;
-    columns.push_back({all.names[i], all.roles[i], i, scopes[i], static_cast<uint16_t>(field % kMaxFields)});
-    if (all.roles[i] != Role::kLabel) ++field;
+// Where a file has each column of `header`, or of as many nameless ones as `width`. Without names, one column fewer
+// means that the file lacks the one at `label`.
+std::vector<std::optional<size_t>> Locate(const std::vector<std::string>& header, size_t width, size_t label,
+                                          const TableShape& file) {
+  std::vector<std::optional<size_t>> positions(width);
+  if (header.empty() || file.header.empty()) {
+    for (size_t i = 0, next = 0; i < width; ++i) {
+      if (i != label || file.width == width) positions[i] = next++;
+    }
+    return positions;
   }
-  return columns;
+  absl::flat_hash_map<uint64_t, size_t> found;
+  for (const uint64_t scope : Scopes(file.header)) found.emplace(scope, found.size());
+  const std::vector<uint64_t> wanted = Scopes(header);
+  for (size_t i = 0; i < width; ++i) {
+    if (const auto entry = found.find(wanted[i]); entry != found.end()) positions[i] = entry->second;
+  }
+  return positions;
 }
 
-// Moves `columns` to where `test` has them, and drops the label's if it may be missing and is.
-absl::Status Relocate(const Schema& train, const std::string& origin, const TableShape& test, bool needs_label,
-                      std::vector<Column>& columns) {
-  const size_t width = train.columns.names.size();
-  const size_t label = std::ranges::find(columns, Role::kLabel, &Column::role)->position;
-  bool labeled = true;
-  if (train.header.empty() || test.header.empty()) {
-    labeled = test.width == width;
-    if (!labeled && (needs_label || test.width + 1 != width)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(Quoted(test.file.path), " has ", test.width, " columns but ", origin, " has ", width));
-    }
-    for (Column& column : columns) column.position -= !labeled && column.position > label ? 1 : 0;
-  } else {
-    const std::vector<uint64_t> scopes = Scopes(test.header);
-    for (Column& column : columns) {
-      const auto found = std::ranges::find(scopes, column.scope);
-      if (found != scopes.end()) {
-        column.position = found - scopes.begin();
-      } else if (train.header[column.position].empty() && test.header == train.header) {
-        continue;
-      } else if (column.role == Role::kLabel && !needs_label) {
-        labeled = false;
-      } else {
-        return absl::InvalidArgumentError(absl::StrCat(Quoted(test.file.path), " has no column ", Quoted(column.name),
-                                                       "; its columns are ", ListNames(test.header)));
-      }
-    }
+absl::StatusOr<FileLayout> LayoutOf(const TableRoles& table, const TableShape& file, bool labeled) {
+  const Schema& schema = table.schema;
+  const auto& [names, roles] = schema.columns;
+  if ((schema.header.empty() || file.header.empty()) && file.width != names.size() &&
+      (labeled || file.width + 1 != names.size())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quoted(file.file.path), " has ", file.width, " columns but the training data has ", names.size(),
+                     file.width + 1 == names.size() ? "; give --predict if it has no labels" : ""));
   }
-  if (!labeled) std::erase_if(columns, [](const Column& column) { return column.role == Role::kLabel; });
-  return absl::OkStatus();
+  const auto positions = Locate(schema.header, names.size(), schema.columns.label(), file);
+  const std::vector<uint64_t> scopes = Scopes(names);
+  std::vector<Column> columns;
+  for (size_t i = 0, field = 0; i < names.size(); ++i) {
+    if (roles[i] == Role::kIgnored || (roles[i] == Role::kLabel && !labeled)) continue;
+    const std::optional<size_t> position = positions[i];
+    if (!position) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(Quoted(file.file.path), " has no column ", Quoted(names[i]),
+                       roles[i] == Role::kLabel ? "; a test file without labels needs --predict" : "",
+                       "; its columns are ", ListNames(file.header)));
+    }
+    const Feature feature = {.field = static_cast<uint8_t>(field % kMaxFields),
+                             .numeric = roles[i] == Role::kNumeric,
+                             .column = ColumnNumber(i)};
+    columns.push_back(
+        {names[i], roles[i], *position, scopes[i], feature, !table.provisional.empty() && table.provisional[i]});
+    if (roles[i] != Role::kLabel) ++field;
+  }
+  return FileLayout{file.file, TableParser(file, std::move(columns), schema)};
+}
+
+absl::StatusOr<Input> InputOf(const TableRoles& table, const std::vector<DataFile>& files, const TableShape& first,
+                              bool labeled) {
+  EMBER_RETURN_IF_ERROR(LayoutOf(table, first, labeled).status());
+  const auto layout_of = [=](const std::string& path) -> absl::StatusOr<FileLayout> {
+    EMBER_ASSIGN_OR_RETURN(const TableShape shape, ShapeOfPart(path, first));
+    return LayoutOf(table, shape, labeled);
+  };
+  return Input{files, layout_of, labeled};
+}
+
+// The profile of each column of `first`, in `files`. A malformed record is left for the parser to report.
+absl::StatusOr<std::vector<ColumnProfile>> Profile(const std::vector<DataFile>& files, const TableShape& first) {
+  std::vector<ColumnProfile> profiles(first.width);
+  const auto visitor_of = [&](const std::string& path) -> absl::StatusOr<FileVisitor> {
+    EMBER_ASSIGN_OR_RETURN(const TableShape shape, ShapeOfPart(path, first));
+    const auto visit = [&, width = shape.width, splitter = CellSplitter(shape.delimiter),
+                        positions = Locate(first.header, first.width, 0, shape)](absl::string_view record) mutable {
+      const auto cells = splitter.Split(record);
+      if (!cells.ok() || cells->size() < width) return;
+      for (size_t i = 0; i < positions.size(); ++i) {
+        if (const std::optional<size_t> position = positions[i])
+          profiles[i].Add((*cells)[*position], first.decimal_comma());
+      }
+    };
+    return FileVisitor{shape.file, visit};
+  };
+  EMBER_RETURN_IF_ERROR(Survey(files, visitor_of));
+  return profiles;
+}
+
+absl::StatusOr<bool> IsFilled(const TableShape& shape, size_t column) {
+  EMBER_ASSIGN_OR_RETURN(const std::vector<Record> head, ReadHead(shape.file));
+  CellSplitter splitter(shape.delimiter);
+  return std::ranges::any_of(head, [&](const Record& record) {
+    const auto cells = splitter.Split(record.text);
+    return !cells.ok() || cells->size() <= column || !IsMissing((*cells)[column]);
+  });
 }
 
 }  // namespace
 
-absl::StatusOr<Layout> TableLayout(const InputOptions& options) {
-  EMBER_ASSIGN_OR_RETURN(const TableShape shape, DetectTableShape(options.train));
-  const absl::StatusOr<TableRoles> roles = ChooseRoles(shape, options);
-  if (!roles.ok()) return WithContext(roles.status(), Quoted(options.train));
-  const std::vector<Column> columns = ColumnsToRead(roles->columns);
-  Layout layout = {.train = {shape.file, TableParser(shape, columns, roles->loss)},
-                   .schema = {.format = roles->format,
-                              .loss = roles->loss,
-                              .fields = std::min(columns.size() - 1, kMaxFields),
-                              .columns = roles->columns,
-                              .header = shape.header},
-                   .description = absl::StrCat(FormatName(roles->format), " from line ", shape.file.first_line, "; ",
-                                               Describe(roles->columns))};
-  if (!options.test.empty()) {
-    EMBER_ASSIGN_OR_RETURN(layout.test,
-                           TableLayoutUnder(layout.schema, options.test, Quoted(options.train), /*needs_label=*/true));
-  }
-  return layout;
+absl::StatusOr<Layout> TableLayout(const std::vector<DataFile>& files, const std::string& first,
+                                   const InputOptions& options) {
+  EMBER_ASSIGN_OR_RETURN(const TableShape shape, DetectTableShape(first, options.header));
+  EMBER_ASSIGN_OR_RETURN(const std::vector<ColumnProfile> profiles, Profile(files, shape));
+  const absl::StatusOr<TableRoles> table = ChooseRoles(shape, profiles, options);
+  if (!table.ok()) return WithContext(table.status(), Quoted(first));
+  EMBER_ASSIGN_OR_RETURN(Input input, InputOf(*table, files, shape, /*labeled=*/true));
+  return Layout{.train = std::move(input),
+                .schema = table->schema,
+                .description = absl::StrCat(" from line ", shape.file.first_line)};
 }
 
-absl::StatusOr<FileLayout> TableLayoutUnder(const Schema& schema, const std::string& path, const std::string& origin,
-                                            bool needs_label) {
-  EMBER_ASSIGN_OR_RETURN(const TableShape shape, DetectTableShape(path));
-  std::vector<Column> columns = ColumnsToRead(schema.columns);
-  EMBER_RETURN_IF_ERROR(Relocate(schema, origin, shape, needs_label, columns));
-  const bool labeled = std::ranges::count(columns, Role::kLabel, &Column::role) > 0;
-  return FileLayout{shape.file, TableParser(shape, columns, schema.loss), labeled};
+absl::StatusOr<Input> TableInput(const Schema& schema, const std::vector<DataFile>& files, const std::string& first,
+                                 bool needs_labels) {
+  EMBER_ASSIGN_OR_RETURN(const TableShape shape, DetectTestShape(first, schema.header));
+  const size_t label = schema.columns.label();
+  const std::optional<size_t> column = Locate(schema.header, schema.columns.names.size(), label, shape)[label];
+  // Competitions leave the label's column out, or leave it empty.
+  EMBER_ASSIGN_OR_RETURN(const bool labeled, column ? IsFilled(shape, *column) : needs_labels);
+  return InputOf({.schema = schema}, files, shape, labeled);
 }
 
 }  // namespace emberps::train

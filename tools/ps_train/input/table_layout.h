@@ -5,12 +5,12 @@
 
 namespace emberps::train {
 
-// The layout of delimited files. The test file may have its own delimiter and title, and where both files have a
-// header, its own order of columns.
-absl::StatusOr<Layout> TableLayout(const InputOptions& options);
+// The layout of delimited training files, whose shape the file `first` shows.
+absl::StatusOr<Layout> TableLayout(const std::vector<DataFile>& files, const std::string& first,
+                                   const InputOptions& options);
 
-// The layout of a further file. `origin` names the training file in errors.
-absl::StatusOr<FileLayout> TableLayoutUnder(const Schema& schema, const std::string& path, const std::string& origin,
-                                            bool needs_label);
+// Test files may have their own delimiter and title, and where both have a header, their own order of columns.
+absl::StatusOr<Input> TableInput(const Schema& schema, const std::vector<DataFile>& files, const std::string& first,
+                                 bool needs_labels);
 
 }  // namespace emberps::train

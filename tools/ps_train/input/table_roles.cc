@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
+#include "common/cells.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "tools/ps_train/input/column_names.h"
-#include "tools/ps_train/input/values.h"
+#include "tools/ps_train/input/columns.h"
 
 namespace emberps::train {
 namespace {
@@ -15,86 +14,33 @@ namespace {
 constexpr size_t kCriteoWidth = 40;
 constexpr size_t kCriteoIntegers = 13;
 
-// Whether nine in ten of a column's filled cells pass, so that a malformed one is reported and changes no role.
-template <class Test>
-bool Mostly(const TableShape& shape, size_t column, Test test) {
-  size_t filled = 0;
-  size_t passed = 0;
-  for (const std::vector<std::string>& row : shape.rows) {
-    if (IsMissing(row[column])) continue;
-    ++filled;
-    if (test(row[column])) ++passed;
-  }
-  return passed * 10 >= filled * 9;
-}
-
-bool MostlyBetween(const TableShape& shape, size_t column, float low, float high) {
-  return Mostly(shape, column, [&](const std::string& cell) {
-    const std::optional<float> value = ParseNumber(cell, shape.decimal_comma());
-    return value && low <= *value && *value <= high;
-  });
-}
-
-// Whether the table has `width` columns, not counting those that trailing delimiters make.
-bool HasWidth(const TableShape& shape, size_t width) {
-  if (shape.width < width) return false;
-  return std::ranges::all_of(shape.rows, [&](const std::vector<std::string>& row) {
-    return std::ranges::all_of(std::span(row).subspan(width), &std::string::empty);
-  });
-}
-
-bool LooksLikeCriteo(const TableShape& shape) {
-  if (!HasWidth(shape, kCriteoWidth)) return false;
-  const auto is_hash = [](const std::string& cell) {
-    return cell.size() == 8 && std::ranges::all_of(cell, absl::ascii_isxdigit);
+Format Recognize(std::span<const std::string> header, std::span<const ColumnProfile> columns) {
+  // Trailing delimiters make empty columns.
+  const auto has_width = [&](size_t width) {
+    return columns.size() >= width &&
+           std::ranges::all_of(columns.subspan(width), [](auto& c) { return c.filled == 0; });
   };
-  for (size_t column = 0; column < kCriteoWidth; ++column) {
-    if (!(column <= kCriteoIntegers ? Mostly(shape, column, LooksLikeAmount) : Mostly(shape, column, is_hash)))
-      return false;
+  const auto mostly = [&](size_t first, size_t count, size_t ColumnProfile::*kind) {
+    return std::ranges::all_of(columns.subspan(first, count), [&](auto& c) { return c.Mostly(c.*kind); });
+  };
+  const auto named = [&](size_t column, const char* key) { return NameKey(TypedName(header[column]).name) == key; };
+  if (has_width(kCriteoWidth) && mostly(0, 1 + kCriteoIntegers, &ColumnProfile::amounts) &&
+      mostly(1 + kCriteoIntegers, kCriteoWidth - 1 - kCriteoIntegers, &ColumnProfile::hashes)) {
+    return Format::kCriteo;
   }
-  return true;
-}
-
-bool LooksLikeAvazu(const TableShape& shape) {
-  return shape.header.size() > 2 && NameKey(shape.header[0]) == "id" && NameKey(shape.header[1]) == "click";
-}
-
-bool LooksLikeMovieLens(const TableShape& shape) {
+  if (header.size() > 2 && named(0, "id") && named(1, "click")) return Format::kAvazu;
   // A first column of zeros and ones is a label, whatever follows it.
-  return HasWidth(shape, 4) && MostlyBetween(shape, 2, 0.5, 5) && MostlyBetween(shape, 3, 1e8, 1e10) &&
-         MostlyBetween(shape, 0, 1, 1e12) && (shape.header.empty() || NameKey(shape.header[2]) == "rating") &&
-         std::ranges::none_of(shape.rows, [](const auto& row) { return row[0] == "0" || row[0] == "-1"; });
+  const bool ratings = has_width(4) && mostly(0, 1, &ColumnProfile::amounts) && columns[0].below_one == 0 &&
+                       mostly(2, 1, &ColumnProfile::ratings) && mostly(3, 1, &ColumnProfile::timestamps);
+  return ratings && (header.empty() || named(2, "rating")) ? Format::kMovieLens : Format::kCsv;
 }
 
-Format Recognize(const TableShape& shape) {
-  if (LooksLikeCriteo(shape)) return Format::kCriteo;
-  if (LooksLikeAvazu(shape)) return Format::kAvazu;
-  return LooksLikeMovieLens(shape) ? Format::kMovieLens : Format::kCsv;
-}
-
-bool HoldsFractions(const TableShape& shape, size_t column) {
-  return Mostly(shape, column, LooksLikeAmount) &&
-         std::ranges::any_of(shape.rows, [&](const auto& row) { return LooksLikeFraction(row[column]); });
-}
-
-// Whole numbers beside ones like 1.250, with no other kind of fraction, may well be counts written the German way.
-absl::Status CheckPointsAreDecimal(const TableShape& shape, size_t column, const std::string& name) {
-  const std::string* example = nullptr;
-  bool has_whole = false;
-  for (const std::vector<std::string>& row : shape.rows) {
-    const std::string& cell = row[column];
-    if (MayGroupThousands(cell)) {
-      example = &cell;
-    } else if (absl::StrContains(cell, '.')) {
-      return absl::OkStatus();
-    } else {
-      has_whole |= ParseNumber(cell, shape.decimal_comma()).value_or(0) != 0;
-    }
-  }
-  if (example == nullptr || !has_whole) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("in column ", ListNames({&name, 1}), ", the point in ", Quoted(*example),
-                   " may separate thousands; remove such points, or name the column in --numeric if they are decimal"));
+Role RoleOf(const TypedName& name, const ColumnProfile& cells) {
+  // A row number, as pandas and R write one, or a trailing delimiter.
+  if (name.name.empty() || name.name == "Unnamed: 0" || name.type == "float_seq") return Role::kIgnored;
+  if (name.type == "token_seq") return Role::kTokens;
+  const bool numeric = name.type.empty() ? cells.Mostly(cells.amounts) && cells.fractions > 0 : name.type == "float";
+  return numeric ? Role::kNumeric : Role::kCategory;
 }
 
 absl::Status ApplyKnownLayout(Format format, std::vector<Role>& roles) {
@@ -117,28 +63,31 @@ absl::Status ApplyKnownLayout(Format format, std::vector<Role>& roles) {
 
 }  // namespace
 
-absl::StatusOr<TableRoles> ChooseRoles(const TableShape& shape, const InputOptions& options) {
-  TableRoles chosen = {.format = options.format.value_or(Recognize(shape))};
-  Columns& columns = chosen.columns;
-  for (size_t column = 0; column < shape.width; ++column) {
-    const bool named = !shape.header.empty() && !shape.header[column].empty();
-    columns.names.push_back(named ? shape.header[column] : absl::StrCat(column));
-    if (!shape.header.empty() && !named) {
-      // A row number, as pandas and R write one, or a trailing delimiter.
-      columns.roles.push_back(Role::kIgnored);
-    } else {
-      columns.roles.push_back(HoldsFractions(shape, column) ? Role::kNumeric : Role::kCategory);
+absl::StatusOr<TableRoles> ChooseRoles(const TableShape& shape, std::span<const ColumnProfile> profiles,
+                                       const InputOptions& options) {
+  TableRoles chosen = {
+      .schema = {.format = options.format.value_or(Recognize(shape.header, profiles)), .header = shape.header}};
+  auto& [names, roles] = chosen.schema.columns;
+  for (size_t i = 0; i < shape.width; ++i) {
+    const std::string name = shape.header.empty() ? absl::StrCat(i) : shape.header[i];
+    names.push_back(name.empty() ? absl::StrCat(i) : name);
+    roles.push_back(RoleOf(TypedName(name), profiles[i]));
+  }
+  EMBER_RETURN_IF_ERROR(ApplyKnownLayout(chosen.schema.format, roles));
+  EMBER_ASSIGN_OR_RETURN(const std::vector<bool> given, CompleteRoles(options, profiles, chosen.schema));
+  for (size_t i = 0; i < shape.width; ++i) {
+    const ColumnProfile& cells = profiles[i];
+    const bool guessed = !given[i] && TypedName(names[i]).type.empty();
+    chosen.provisional.push_back(guessed && roles[i] == Role::kCategory && cells.Mostly(cells.amounts) &&
+                                 cells.fractions == 0);
+    // Whole numbers beside ones like 1.250, with no other kind of fraction, may well be counts written the German way.
+    if (guessed && roles[i] == Role::kNumeric && cells.counts > 0 && cells.thousands > 0 &&
+        cells.thousands == cells.points) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "in column ", ListNames({&names[i], 1}), ", the point in ", Quoted(cells.thousands_example),
+          " may separate thousands; remove such points, or name the column in --numeric if they are decimal"));
     }
   }
-  EMBER_RETURN_IF_ERROR(ApplyKnownLayout(chosen.format, columns.roles));
-  EMBER_RETURN_IF_ERROR(ApplyColumnFlags(options, /*by_position=*/true, columns));
-  EMBER_ASSIGN_OR_RETURN(const auto declared, FindColumns("--numeric", options.numeric, columns.names, true));
-  for (size_t column = 0; column < shape.width; ++column) {
-    if (columns.roles[column] != Role::kNumeric || std::ranges::count(declared, column) > 0) continue;
-    EMBER_RETURN_IF_ERROR(CheckPointsAreDecimal(shape, column, columns.names[column]));
-  }
-  const bool predicts_rating = chosen.format == Format::kMovieLens && columns.roles[2] == Role::kLabel;
-  chosen.loss = options.loss.value_or(predicts_rating ? Loss::kSquared : Loss::kLogistic);
   return chosen;
 }
 

@@ -6,18 +6,22 @@
 #include <span>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
+#include "common/cells.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "tools/ps_train/input/cells.h"
 #include "tools/ps_train/input/format.h"
 #include "tools/ps_train/input/values.h"
 
 namespace emberps::train {
 namespace {
 
+// Above the data there may be a title of any shape, in so many rows.
+constexpr size_t kMostRowsAbove = 30;
+
 struct Row {
-  uint64_t line = 0;
+  Record record;
   // None if the quoting is malformed.
   std::vector<std::string> cells;
 
@@ -38,7 +42,7 @@ Grid SplitAll(const std::vector<Record>& records, char delimiter) {
   CellSplitter splitter(delimiter);
   std::map<size_t, size_t> widths;
   for (const Record& record : records) {
-    Row& row = grid.rows.emplace_back(Row{.line = record.line});
+    Row& row = grid.rows.emplace_back(Row{.record = record});
     // Under a wrong delimiter quotes are out of place. Under the right one, the parser reports the line.
     if (const auto cells = splitter.Split(record.text); cells.ok()) {
       for (const absl::string_view cell : *cells) row.cells.emplace_back(cell);
@@ -54,19 +58,16 @@ Grid SplitAll(const std::vector<Record>& records, char delimiter) {
 absl::StatusOr<Grid> ReadGrid(const std::string& path) {
   EMBER_ASSIGN_OR_RETURN(const std::vector<Record> lines, ReadHead({.path = path}));
   Grid best;
-  // The comma comes last, so it loses ties: it is also a decimal mark, and common inside text.
-  for (const char delimiter : {'\t', ';', '|', ','}) {
+  // The comma comes late, so it loses ties: it is also a decimal mark, and common inside text. Spaces are commoner
+  // still.
+  for (const char delimiter : {'\x01', '\t', ';', '|', ',', kDoubleColon, kSpaces}) {
     Grid grid = SplitAll(lines, delimiter);
-    const bool is_list = best.delimiter == '|' && grid.agreeing == best.agreeing && grid.width >= best.width;
-    if (grid.agreeing > best.agreeing || is_list) best = std::move(grid);
-  }
-  if (best.agreeing == 0) {
-    return AtLine(absl::InvalidArgumentError(absl::StrCat(
-                      Quoted(lines[0].text), " has neither index:value pairs nor columns separated by commas, tabs, ",
-                      "semicolons or bars")),
-                  path, lines[0].line);
+    const bool is_list =
+        best.delimiter == '|' && delimiter != kSpaces && grid.agreeing == best.agreeing && grid.width >= best.width;
+    if (grid.agreeing > best.agreeing * (delimiter == kSpaces ? 2 : 1) || is_list) best = std::move(grid);
   }
   EMBER_ASSIGN_OR_RETURN(const std::vector<Record> records, ReadHead({.path = path, .delimiter = best.delimiter}));
+  if (records.empty()) return absl::InvalidArgumentError(absl::StrCat(Quoted(path), " holds no samples"));
   return SplitAll(records, best.delimiter);
 }
 
@@ -84,8 +85,8 @@ bool HoldsNumbers(std::span<const Row> rows, size_t column) {
 }
 
 // A header has words where later rows have numbers, as all do for their label. So does a first row with a bad label,
-// but its other cells come back as values.
-bool CanBeHeader(const Row& row, std::span<const Row> later) {
+// but its other cells come back as values. With `words_suffice`, so does a row of words that never come back.
+bool CanBeHeader(const Row& row, std::span<const Row> later, bool words_suffice) {
   size_t words_above_numbers = 0;
   size_t like_values = 0;
   for (size_t column = 0; column < row.cells.size(); ++column) {
@@ -100,8 +101,9 @@ bool CanBeHeader(const Row& row, std::span<const Row> later) {
       ++words_above_numbers;
     }
   }
+  const bool only_words = std::ranges::none_of(row.cells, IsNumber) && row.Filled() > 2 * like_values;
   return words_above_numbers > like_values ||
-         (std::ranges::none_of(row.cells, IsNumber) && row.Filled() > 2 * like_values);
+         (only_words && (words_above_numbers > 0 || (words_suffice && like_values == 0)));
 }
 
 struct Start {
@@ -109,9 +111,8 @@ struct Start {
   size_t first_data = 0;
 };
 
-// Above the data there may be a title of any shape. The header is the fullest row there.
-Start FindStart(const Grid& grid) {
-  constexpr size_t kMostRowsAbove = 30;
+// The header is the fullest row above the data.
+Start FindStart(const Grid& grid, bool words_suffice) {
   const std::span<const Row> rows = grid.rows;
   Start start;
   for (size_t i = 0; i < std::min(rows.size(), kMostRowsAbove); ++i) {
@@ -121,7 +122,7 @@ Start FindStart(const Grid& grid) {
                          });
     if (is_note || (!row.cells.empty() && absl::StartsWith(row.cells[0], "#") && row.cells.size() != grid.width)) {
       if (!start.header && start.first_data == i) start.first_data = i + 1;
-    } else if (CanBeHeader(row, rows.subspan(i + 1))) {
+    } else if (CanBeHeader(row, rows.subspan(i + 1), words_suffice)) {
       if (!start.header || row.Filled() > rows[*start.header].Filled()) start = {i, i + 1};
     } else if (row.cells.size() == grid.width) {
       break;
@@ -130,28 +131,74 @@ Start FindStart(const Grid& grid) {
   return start;
 }
 
+// The row with the most of the words in `known`, if it has half of them.
+std::optional<Start> FindKnownHeader(const Grid& grid, const std::vector<std::string>& known) {
+  if (!grid.rows.empty() && !known.empty() && grid.rows[0].cells == known) return Start{0, 1};
+  absl::flat_hash_set<std::string> words;
+  for (const std::string& name : known) {
+    if (!name.empty() && !IsNumber(name)) words.insert(NameKey(name));
+  }
+  std::optional<Start> start;
+  size_t most = 0;
+  for (size_t i = 0; i < std::min(grid.rows.size(), kMostRowsAbove); ++i) {
+    const size_t found =
+        std::ranges::count_if(grid.rows[i].cells, [&](auto& cell) { return words.contains(NameKey(cell)); });
+    if (found > most && 2 * found >= words.size()) start = {i, i + 1};
+    most = std::max(most, found);
+  }
+  return start;
+}
+
+TableShape ShapeOf(const std::string& path, const Grid& grid, const Start& start) {
+  const uint64_t first_line =
+      start.first_data < grid.rows.size() ? grid.rows[start.first_data].record.line : UINT64_MAX;
+  TableShape shape = {.file = {path, first_line, grid.delimiter}, .delimiter = grid.delimiter, .width = grid.width};
+  if (!start.header) return shape;
+  const Row& row = grid.rows[*start.header];
+  shape.header = row.cells;
+  while (shape.header.size() > grid.width && shape.header.back().empty()) shape.header.pop_back();
+  shape.width = shape.header.size();
+  // A header of numbers could be a sample too.
+  if (!std::ranges::all_of(row.cells, IsNumber)) shape.file.header = row.record.text;
+  return shape;
+}
+
+absl::StatusOr<TableShape> CheckedShapeOf(const std::string& path, const Grid& grid, const Start& start) {
+  TableShape shape = ShapeOf(path, grid, start);
+  if (shape.width == 0) {
+    const Record& first = grid.rows[0].record;
+    return AtLine(absl::InvalidArgumentError(absl::StrCat(Quoted(first.text),
+                                                          " has neither index:value pairs nor columns separated by "
+                                                          "commas, tabs, semicolons, bars, double colons or spaces")),
+                  path, first.line);
+  }
+  if (start.first_data < grid.rows.size()) return shape;
+  return absl::InvalidArgumentError(absl::StrCat(Quoted(path), " holds no samples"));
+}
+
 }  // namespace
 
-absl::StatusOr<TableShape> DetectTableShape(const std::string& path) {
-  EMBER_ASSIGN_OR_RETURN(Grid grid, ReadGrid(path));
-  const Start start = FindStart(grid);
-  if (start.first_data == grid.rows.size()) {
-    return absl::InvalidArgumentError(absl::StrCat(Quoted(path), " holds no samples"));
-  }
-  TableShape shape = {.file = {path, grid.rows[start.first_data].line, grid.delimiter},
-                      .delimiter = grid.delimiter,
-                      .width = grid.width};
-  if (start.header) {
-    shape.header = grid.rows[*start.header].cells;
-    while (shape.header.back().empty() && shape.header.size() > grid.width) shape.header.pop_back();
-    shape.width = shape.header.size();
-  }
-  for (Row& row : std::span(grid.rows).subspan(start.first_data)) {
-    if (row.cells.size() < shape.width) continue;
-    row.cells.resize(shape.width);
-    shape.rows.push_back(std::move(row.cells));
-  }
-  return shape;
+absl::StatusOr<TableShape> DetectTableShape(const std::string& path, std::optional<bool> has_header) {
+  EMBER_ASSIGN_OR_RETURN(const Grid grid, ReadGrid(path));
+  if (has_header) return CheckedShapeOf(path, grid, *has_header ? Start{0, 1} : Start{});
+  return CheckedShapeOf(path, grid, FindStart(grid, /*words_suffice=*/true));
+}
+
+absl::StatusOr<TableShape> DetectTestShape(const std::string& path, const std::vector<std::string>& known) {
+  EMBER_ASSIGN_OR_RETURN(const Grid grid, ReadGrid(path));
+  const std::optional<Start> start = FindKnownHeader(grid, known);
+  return CheckedShapeOf(path, grid, start ? *start : FindStart(grid, /*words_suffice=*/!known.empty()));
+}
+
+absl::StatusOr<TableShape> ShapeOfPart(const std::string& path, const TableShape& first) {
+  if (path == first.file.path) return first;
+  TableShape shape = first;
+  shape.file = {.path = path, .delimiter = first.delimiter};
+  if (first.header.empty()) return shape;
+  EMBER_ASSIGN_OR_RETURN(const std::vector<Record> head, ReadHead(shape.file, kMostRowsAbove + 1));
+  const Grid grid = SplitAll(head, first.delimiter);
+  const std::optional<Start> start = FindKnownHeader(grid, first.header);
+  return start ? ShapeOf(path, grid, *start) : shape;
 }
 
 }  // namespace emberps::train

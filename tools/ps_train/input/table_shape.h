@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,14 +18,18 @@ struct TableShape {
   size_t width = 0;
   // `width` names, or none.
   std::vector<std::string> header;
-  // The first well-formed rows, `width` cells each.
-  std::vector<std::vector<std::string>> rows;
 
   // Spreadsheets separate with semicolons where the comma is the decimal mark.
   bool decimal_comma() const { return delimiter == ';'; }
 };
 
-// Finds the delimiter (comma, tab, semicolon or bar), and the header if there is one.
-absl::StatusOr<TableShape> DetectTableShape(const std::string& path);
+// Finds the delimiter, and the header if there is one. `has_header` overrides what the first row looks like.
+absl::StatusOr<TableShape> DetectTableShape(const std::string& path, std::optional<bool> has_header);
+
+// The same for a test file, given the training files' header or that they had none.
+absl::StatusOr<TableShape> DetectTestShape(const std::string& path, const std::vector<std::string>& known);
+
+// A further file of the same input. It has the same delimiter, and either a header of mostly the same names or none.
+absl::StatusOr<TableShape> ShapeOfPart(const std::string& path, const TableShape& first);
 
 }  // namespace emberps::train

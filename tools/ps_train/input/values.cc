@@ -10,7 +10,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "common/text.h"
 
 namespace emberps::train {
 namespace {
@@ -48,6 +47,7 @@ std::optional<uint64_t> ParseUnsigned(absl::string_view text) { return ParseWhol
 
 bool LooksLikeAmount(absl::string_view text) {
   if (ParseNumber(text, /*decimal_comma=*/true)) return true;
+  if (std::ranges::any_of(text, absl::ascii_isalpha)) return false;
   const std::string plain =
       absl::StrReplaceAll(text, {{"€", ""}, {"£", ""}, {"−", ""}, {"\u00A0", ""}, {"\u202F", ""}, {"\u2009", ""}});
   return std::ranges::any_of(plain, absl::ascii_isdigit) &&
@@ -70,7 +70,8 @@ bool MayGroupThousands(absl::string_view text) {
 }
 
 bool IsMissing(absl::string_view text) {
-  return text.empty() || IsOneOf(text, {"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?", "-"});
+  return text.empty() || (text.size() <= 4 && !absl::ascii_isdigit(text[0]) &&
+                          IsOneOf(text, {"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?", "-"}));
 }
 
 std::optional<float> ParseLabelValue(absl::string_view text, bool decimal_comma) {
@@ -78,21 +79,6 @@ std::optional<float> ParseLabelValue(absl::string_view text, bool decimal_comma)
   if (IsOneOf(text, {"true", "yes"})) return 1;
   if (IsOneOf(text, {"false", "no"})) return 0;
   return std::nullopt;
-}
-
-absl::StatusOr<float> LabelParser::Parse(absl::string_view text) {
-  const std::optional<float> label = ParseLabelValue(text, decimal_comma_);
-  if (!label) return absl::InvalidArgumentError(absl::StrCat("the label ", Quoted(text), " is not a number"));
-  if (loss_ == Loss::kSquared || *label == 1) return *label;
-  if (*label != 0 && *label != -1) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the label ", Quoted(text), " is not 0, 1 or -1 (--loss squared predicts any number)"));
-  }
-  if (negative_.value_or(*label) != *label) {
-    return absl::InvalidArgumentError("the labels include both 0 and -1, but the logistic loss takes two classes");
-  }
-  negative_ = label;
-  return 0.0F;
 }
 
 absl::string_view TakeToken(absl::string_view& text) {

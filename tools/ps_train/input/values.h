@@ -4,9 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "tools/ps_train/model/loss.h"
 
 namespace emberps::train {
 
@@ -28,20 +26,6 @@ bool IsMissing(absl::string_view text);
 
 // A number, or true, false, yes or no in any case.
 std::optional<float> ParseLabelValue(absl::string_view text, bool decimal_comma = false);
-
-// Reads one file's labels. Under the logistic loss they are 0 and 1, or -1 and +1, and come out as 0 and 1.
-class LabelParser {
- public:
-  explicit LabelParser(Loss loss, bool decimal_comma = false) : loss_(loss), decimal_comma_(decimal_comma) {}
-
-  absl::StatusOr<float> Parse(absl::string_view text);
-
- private:
-  Loss loss_;
-  bool decimal_comma_;
-  // A file with both 0 and -1 has three classes.
-  std::optional<float> negative_;
-};
 
 // Takes the first word off `text`. Empty when only spaces and tabs are left.
 absl::string_view TakeToken(absl::string_view& text);

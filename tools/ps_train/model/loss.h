@@ -21,11 +21,19 @@ struct Objective {
   Loss loss = Loss::kLogistic;
   double offset = 0;
   double scale = 1;
+  // Samples' weights count relative to this.
+  double mean_weight = 1;
 
   // A logit, or a value in the labels' units.
   double Predict(float output) const { return offset + scale * output; }
 
-  // The derivative by `output` of the log loss, or of half the squared error in units of `scale`.
+  // The log loss, or half the squared error in units of `scale`.
+  double LossOf(float output, float label) const {
+    const double error = (Predict(output) - label) / scale;
+    return loss == Loss::kLogistic ? LogLoss(Predict(output), label) : error * error / 2;
+  }
+
+  // Its derivative by `output`.
   float Gradient(float output, float label) const {
     const double prediction = Predict(output);
     return static_cast<float>(loss == Loss::kLogistic ? Sigmoid(prediction) - label : (prediction - label) / scale);

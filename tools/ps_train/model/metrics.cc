@@ -10,8 +10,9 @@ namespace {
 // The places in the list of sums. The histogram has the negatives, then the positives, of each bin.
 constexpr size_t kSamples = 0;
 constexpr size_t kTotalLoss = 1;
-constexpr size_t kHistogram = 2;
-constexpr size_t kBins = 2047;
+constexpr size_t kTotalWeight = 2;
+constexpr size_t kHistogram = 3;
+constexpr size_t kBins = 2045;
 
 // Bins are 0.002 wide at a logit of 0 and 0.035 at 6.5, where clicks are as rare as 1 in 700. Bins of probability
 // would put all such predictions into a few.
@@ -24,22 +25,23 @@ size_t BinOf(double logit) {
 
 Metrics::Metrics(Loss loss) : loss_(loss), sums_(kHistogram + (loss == Loss::kLogistic ? 2 * kBins : 0)) {}
 
-void Metrics::Add(double prediction, float label) {
+void Metrics::Add(double prediction, float label, float weight) {
   ++sums_[kSamples];
+  sums_[kTotalWeight] += weight;
   if (loss_ == Loss::kSquared) {
-    sums_[kTotalLoss] += (prediction - label) * (prediction - label);
+    sums_[kTotalLoss] += weight * (prediction - label) * (prediction - label);
     return;
   }
-  sums_[kTotalLoss] += LogLoss(prediction, label);
-  ++sums_[kHistogram + 2 * BinOf(prediction) + (label > 0 ? 1 : 0)];
+  sums_[kTotalLoss] += weight * LogLoss(prediction, label);
+  sums_[kHistogram + 2 * BinOf(prediction) + (label > 0 ? 1 : 0)] += weight;
 }
 
 void Metrics::Merge(std::span<const double> sums) { std::ranges::transform(sums_, sums, sums_.begin(), std::plus()); }
 
 Score Metrics::Compute() const {
   Score score = {.samples = static_cast<uint64_t>(sums_[kSamples])};
-  if (score.samples == 0) return score;
-  const double mean_loss = sums_[kTotalLoss] / sums_[kSamples];
+  if (sums_[kTotalWeight] == 0) return score;
+  const double mean_loss = sums_[kTotalLoss] / sums_[kTotalWeight];
   if (loss_ == Loss::kSquared) {
     score.rmse = std::sqrt(mean_loss);
   } else {

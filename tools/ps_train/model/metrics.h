@@ -24,7 +24,7 @@ class Metrics {
   explicit Metrics(Loss loss);
 
   // `prediction` is a logit under the logistic loss.
-  void Add(double prediction, float label);
+  void Add(double prediction, float label, float weight = 1);
 
   // Short enough for one Worker::Sum.
   std::span<const double> sums() const { return sums_; }

@@ -30,6 +30,15 @@ void AddPairGradient(size_t dim, float delta, float value, const float* __restri
 
 }  // namespace
 
+void LossGradients(const Objective& objective, const Batch& batch, std::span<const float> outputs,
+                   std::vector<float>& gradients) {
+  gradients.resize(batch.size());
+  for (size_t i = 0; i < batch.size(); ++i) {
+    gradients[i] =
+        static_cast<float>(batch.weight(i) / objective.mean_weight) * objective.Gradient(outputs[i], batch.label(i));
+  }
+}
+
 Model::Model(ModelShape shape) : shape_(std::move(shape)), pairs_(shape_.dim) {
   if (!shape_.hidden.empty()) mlp_.emplace(shape_.fields * shape_.dim, shape_.hidden);
 }
@@ -40,6 +49,8 @@ std::span<const float> Model::Forward(const Batch& batch, const Parameters& para
   sums_.assign(batch.size() * dim, 0);
   for (size_t sample = 0; sample < batch.size(); ++sample) {
     float output = parameters.rows[0];
+    for (const Batch::Entry& term : batch.terms(sample))
+      output += term.value * parameters.rows[term.row * shape_.row_size()];
     std::ranges::fill(pairs_, 0);
     for (const Batch::Entry& entry : batch.entries(sample)) {
       const float* row = &parameters.rows[entry.row * shape_.row_size()];
@@ -70,6 +81,8 @@ void Model::Backward(const Batch& batch, const Parameters& parameters, std::span
   gradients.layers.resize(parameters.layers.size());
   for (size_t sample = 0; sample < batch.size(); ++sample) {
     gradients.rows[0] += output_gradients[sample];
+    for (const Batch::Entry& term : batch.terms(sample))
+      gradients.rows[term.row * shape_.row_size()] += output_gradients[sample] * term.value;
     for (const Batch::Entry& entry : batch.entries(sample)) {
       const size_t start = entry.row * shape_.row_size();
       const float delta = output_gradients[sample] * entry.value;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tools/ps_train/data/batch.h"
+#include "tools/ps_train/model/loss.h"
 #include "tools/ps_train/model/mlp.h"
 
 namespace emberps::train {
@@ -27,6 +28,10 @@ struct Parameters {
   std::vector<float> rows;
   Layers layers;
 };
+
+// Overwrites `gradients` with the derivative of the batch's weighted loss by each of its outputs.
+void LossGradients(const Objective& objective, const Batch& batch, std::span<const float> outputs,
+                   std::vector<float>& gradients);
 
 // Computes outputs and gradients. It holds only scratch memory, for one thread.
 class Model {
