@@ -94,7 +94,8 @@ absl::Status CellSplitter::SplitQuoted(absl::string_view record) {
   }
   csv_free(parser_.get());
   Start();
-  return absl::InvalidArgumentError("a quote is out of place or is never closed");
+  return absl::InvalidArgumentError(
+      R"(a quote is out of place or is never closed; within quotes, write one as "" and not as \")");
 }
 
 }  // namespace emberps

@@ -108,6 +108,8 @@ def test_a_csv_export_is_csv_and_comes_back(ps, tmp_path, name, delimiter):
 def test_an_export_refuses_the_name_of_another_format(ps, tmp_path, name):
     with pytest.raises(ValueError, match="end its name in"):
         ps.sparse_table("users", 2).export(tmp_path / name)
+    with pytest.raises(ValueError, match="end its name in"):
+        ps.sparse_table("users", 2).export(tmp_path / name, "text")
     assert list(tmp_path.iterdir()) == []
 
 

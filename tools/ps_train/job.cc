@@ -1,5 +1,6 @@
 #include "tools/ps_train/job.h"
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -17,14 +18,19 @@
 namespace emberps::train {
 namespace {
 
-std::string DescribePlan(const Report& report) {
+// As flags that repeat the run. Those that a rehearsal has chosen are left out, since given flags mean more.
+std::string DescribePlan(const Report& report, const TrainOptions& options) {
   const Settings& settings = report.settings;
-  return absl::StrFormat(
-      "training on %s samples with %d worker%s: --mode %s --model %s%s --loss %s --epochs %d --batch_size %d --lr %.3g "
-      "--l2 %.3g",
-      ShortCount(static_cast<double>(report.train_samples)), report.workers, report.workers == 1 ? "" : "s",
-      report.mode, settings.model, settings.shape.dim > 0 ? absl::StrCat(" --dim ", settings.shape.dim) : "",
-      LossName(report.loss), settings.epochs, settings.batch_size, settings.lr, settings.penalty.weights);
+  std::string text = absl::StrCat("training on ", ShortCount(static_cast<double>(report.train_samples)),
+                                  " samples with ", report.workers, report.workers == 1 ? " worker" : " workers",
+                                  ": --mode ", report.mode, " --model ", settings.model);
+  if (settings.shape.dim > 0) absl::StrAppend(&text, " --dim ", settings.shape.dim);
+  absl::StrAppend(&text, " --loss ", LossName(report.loss));
+  if (!settings.tuned || options.epochs) absl::StrAppend(&text, " --epochs ", settings.epochs);
+  absl::StrAppend(&text, " --batch_size ", settings.batch_size);
+  if (!settings.tuned || options.lr) absl::StrAppendFormat(&text, " --lr %.3g", settings.lr);
+  if (!settings.tuned) absl::StrAppendFormat(&text, " --l2 %.3g", settings.penalty.weights);
+  return text;
 }
 
 // Rank 0 rehearses and the others wait, so that all agree whatever their processors.
@@ -33,23 +39,11 @@ absl::StatusOr<Settings> AgreeOnSettings(Worker& worker, TrainOptions options, T
   const Settings usual = ChooseSettings(options, task.summary, task.fields, worker.world_size());
   EMBER_RETURN_IF_ERROR(CheckSize(usual, task.summary));
   if (!ShouldTune(options, task.summary, task.fields)) return usual;
-  std::vector<double> values(6);
-  if (worker.rank() == 0) {
-    const Tuning own = Tune(options, task.summary, task.fields);
-    values = {own.l2,
-              own.lr,
-              static_cast<double>(own.epochs),
-              own.emphasis.bins,
-              own.emphasis.frequent,
-              own.pairs ? 1.0 : 0.0};
-  }
-  EMBER_ASSIGN_OR_RETURN(values, worker.Sum(values));
-  if (values[2] == 0) return absl::AbortedError("rank 0 left before it had chosen the settings");
-  const Tuning tuning = {values[0],
-                         values[1],
-                         static_cast<int>(values[2]),
-                         {static_cast<float>(values[3]), static_cast<float>(values[4])},
-                         values[5] > 0};
+  std::vector<double> own = ToValues(worker.rank() == 0 ? Tune(options, task.summary, task.fields) : Tuning());
+  if (worker.rank() != 0) std::ranges::fill(own, 0);
+  EMBER_ASSIGN_OR_RETURN(const std::vector<double> agreed, worker.Sum(own));
+  const Tuning tuning = TuningOf(agreed);
+  if (tuning.epochs == 0) return absl::AbortedError("rank 0 left before it had chosen the settings");
   const Settings settings = ChooseSettings(options, task.summary, task.fields, worker.world_size(), tuning);
   task.summary.encoder = task.summary.encoder.With(tuning.emphasis);
   progress.Say(Describe(tuning, settings, task.summary.encoder));
@@ -114,7 +108,7 @@ absl::StatusOr<Report> RunJob(Worker& worker, Task task, const TrainOptions& opt
                    .workers = worker.world_size(),
                    .train_samples = task.summary.samples,
                    .best = task.best};
-  progress.Say(DescribePlan(report));
+  progress.Say(DescribePlan(report, options));
 
   EMBER_ASSIGN_OR_RETURN(const ParameterStore store, ParameterStore::Open(worker, settings));
   EMBER_RETURN_IF_ERROR(worker.Barrier());

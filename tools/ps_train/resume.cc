@@ -26,11 +26,12 @@ std::string ModelLine(const Settings& settings) {
 // What must not change between two runs, beside the model's shape.
 auto MeaningOf(const std::optional<Schema>& known) {
   const Schema schema = known.value_or(Schema());
-  std::set<std::string> numeric;
+  std::set<std::pair<Role, std::string>> named;
   for (size_t i = 0; i < schema.columns.names.size(); ++i) {
-    if (schema.columns.roles[i] == Role::kNumeric) numeric.insert(NameKey(schema.columns.names[i]));
+    const Role role = schema.columns.roles[i];
+    if (role == Role::kNumeric || role == Role::kLabel) named.emplace(role, NameKey(schema.columns.names[i]));
   }
-  return std::tuple(schema.loss, schema.classes.positive, numeric);
+  return std::tuple(schema.loss, schema.classes.positive, named);
 }
 
 absl::Status AdoptEncoding(const Table& rows, const std::string& name, Task& task) {
@@ -38,10 +39,10 @@ absl::Status AdoptEncoding(const Table& rows, const std::string& name, Task& tas
   EMBER_ASSIGN_OR_RETURN(const Description stored, LoadDescription(side));
   EMBER_RETURN_IF_ERROR(side.Close());
   if (MeaningOf(stored.schema) != MeaningOf(task.schema)) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("checkpoint ", Quoted(name),
-                     " was trained with another loss, positive class or set of numeric columns: give --save another "
-                     "name, or give the flags that make them the same"));
+    return absl::FailedPreconditionError(absl::StrCat(
+        "checkpoint ", Quoted(name),
+        " was trained with another loss, label, positive class or set of numeric columns: give --save another "
+        "name, or give the flags that make them the same"));
   }
   task.summary.encoder = stored.encoder;
   task.summary.objective.offset = stored.objective.offset;

@@ -54,6 +54,7 @@ Settings ChooseSettings(const TrainOptions& options, const DataSummary& summary,
   settings.batch_size = options.batch_size.value_or(DefaultBatchSize(samples * settings.epochs, workers, doubled));
   // All of a sample's features move its output at once.
   settings.lr = options.lr.value_or(tuning ? tuning->lr : 0.4 / std::sqrt(features));
+  settings.tuned = tuning.has_value();
   settings.anneals = tuning && options.may_anneal();
   // A row's factors start as long, and move as fast, whatever their number.
   const double spread = std::sqrt(static_cast<double>(std::max<size_t>(settings.shape.dim, 1)) / kDefaultDim);

@@ -48,7 +48,9 @@ struct Settings {
   size_t batch_size = 1;
   // Adagrad's, on the summed loss.
   double lr = 0;
-  // Whether that is only the first epoch's rate.
+  // Whether a rehearsal has had a say.
+  bool tuned = false;
+  // Whether `lr` is only the first epoch's rate.
   bool anneals = false;
   // Rows hold their factors divided by the first, and the factors' gradients are pushed times the second. That gives
   // the factors a rate and an initial accumulator of their own within one table.

@@ -86,6 +86,7 @@ absl::StatusOr<Task> LoadTask(const InputOptions& options) {
     notes.push_back(
         absl::StrCat("warning: ", Quoted(*shared), " is both trained on and scored, so the score is too good"));
   }
+  for (const std::string& warning : layout.warnings) notes.push_back("warning: " + warning);
   if (!summary.labels_vary) {
     notes.emplace_back("warning: the first samples all have one label; check --label, or shuffle a sorted file");
   }

@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "tools/ps_train/rehearsal.h"
 
 namespace emberps::train {
@@ -146,9 +147,28 @@ Tuning Tune(const TrainOptions& options, const DataSummary& summary, size_t fiel
   return Search(options, summary, fields).Run();
 }
 
+std::vector<double> ToValues(const Tuning& tuning) {
+  return {tuning.l2,
+          tuning.lr,
+          static_cast<double>(tuning.epochs),
+          tuning.emphasis.bins,
+          tuning.emphasis.frequent,
+          tuning.pairs ? 1.0 : 0.0};
+}
+
+Tuning TuningOf(std::span<const double> values) {
+  return {values[0],
+          values[1],
+          static_cast<int>(values[2]),
+          {static_cast<float>(values[3]), static_cast<float>(values[4])},
+          values[5] > 0};
+}
+
 std::string Describe(const Tuning& tuning, const Settings& settings, const Encoder& encoder) {
   return absl::StrCat(
-      "settings: chosen on held-out training samples", settings.anneals ? "; the rate falls with each epoch" : "",
+      absl::StrFormat("settings: chosen on held-out training samples: a penalty of %.3g on weights, and %d epochs at a "
+                      "rate %s %.3g",
+                      tuning.l2, settings.epochs, settings.anneals ? "that falls from" : "of", settings.lr),
       settings.shape.dim > 0 && !tuning.pairs ? "; pairs of features gain nothing, so the factors do not learn" : "",
       encoder.has_bins() && tuning.emphasis.bins == 0 ? "; numeric columns need no bins" : "");
 }

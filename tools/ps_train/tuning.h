@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "tools/ps_train/data/summary.h"
 #include "tools/ps_train/settings.h"
@@ -17,7 +19,11 @@ bool ShouldTune(const TrainOptions& options, const DataSummary& summary, size_t 
 // more of them keeps its settings.
 Tuning Tune(const TrainOptions& options, const DataSummary& summary, size_t fields);
 
-// What was chosen that no flag shows, on one line.
+// For passing it to other workers, and back.
+std::vector<double> ToValues(const Tuning& tuning);
+Tuning TuningOf(std::span<const double> values);
+
+// What was chosen, on one line.
 std::string Describe(const Tuning& tuning, const Settings& settings, const Encoder& encoder);
 
 }  // namespace emberps::train

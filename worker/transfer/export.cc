@@ -44,14 +44,16 @@ absl::StatusOr<uint64_t> ExportWith(const SparseTable& table, const std::string&
 
 absl::StatusOr<uint64_t> Export(const SparseTable& table, const std::string& path, const TransferOptions& options) {
   const std::string suffix = SuffixOf(path);
-  if (options.format ? *options.format == FileFormat::kSafetensors : suffix == ".safetensors") {
-    return ExportWith<SafetensorsWriter>(table, path, options.on_progress);
+  const bool tensors = options.format ? *options.format == FileFormat::kSafetensors : suffix == ".safetensors";
+  const bool table_name = suffix == ".csv" || suffix == ".tsv";
+  if (tensors ? table_name || (FormatPromisedBy(path) && suffix != ".safetensors")
+              : FormatPromisedBy(path).has_value()) {
+    return BadInput("this export would not be the ", suffix, " file that ", Quoted(path), " promises; end its name in ",
+                    !options.format ? ".safetensors, .csv, .tsv or .txt"
+                    : tensors       ? ".safetensors"
+                                    : ".csv, .tsv or .txt");
   }
-  if (options.format) return ExportWith<TextWriter>(table, path, options.on_progress);
-  if (FormatPromisedBy(path)) {
-    return BadInput("an export cannot be a ", suffix, " file, as ", Quoted(path),
-                    " would promise; end its name in .safetensors, .csv, .tsv or .txt");
-  }
+  if (tensors) return ExportWith<SafetensorsWriter>(table, path, options.on_progress);
   return ExportWith<TextWriter>(table, path, options.on_progress,
                                 suffix == ".csv"   ? ','
                                 : suffix == ".tsv" ? '\t'

@@ -21,7 +21,7 @@ absl::StatusOr<std::span<const absl::string_view>> FieldSplitter::Split(absl::st
   }
   words_.clear();
   for (const absl::string_view word : absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty())) {
-    const bool quoted = word.size() > 2 && word.front() == '"' && word.back() == '"';
+    const bool quoted = !keeps_quotes_ && word.size() > 2 && word.front() == '"' && word.back() == '"';
     words_.push_back(quoted ? word.substr(1, word.size() - 2) : word);
   }
   return words_;

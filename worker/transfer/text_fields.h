@@ -16,9 +16,8 @@ namespace emberps {
 // Splits lines at one separator. kSpaces stands for any run of spaces and tabs, between which a quote may be a word.
 class FieldSplitter {
  public:
-  explicit FieldSplitter(char separator) : separator_(separator), cells_(separator) {}
-
-  char separator() const { return separator_; }
+  explicit FieldSplitter(char separator, bool keeps_quotes = false)
+      : separator_(separator), keeps_quotes_(keeps_quotes), cells_(separator) {}
 
   // The fields without their quotes or the empty ones at the end, valid until the next call and as long as `line`.
   absl::StatusOr<std::span<const absl::string_view>> Split(absl::string_view line);
@@ -28,6 +27,8 @@ class FieldSplitter {
 
  private:
   char separator_;
+  // Between spaces.
+  bool keeps_quotes_;
   CellSplitter cells_;
   std::vector<absl::string_view> words_;
 };

@@ -28,7 +28,7 @@ std::string ClosingLine(uint64_t rows) { return absl::StrCat(kClosing, rows, " r
 class TextParser {
  public:
   TextParser(TextLayout layout, std::optional<SparseSpec> table) : layout_(std::move(layout)), spec_(std::move(table)) {
-    splitter_.emplace(layout_.separator);
+    splitter_.emplace(layout_.separator, layout_.ids == IdKind::kStrings && !layout_.quotes);
   }
 
   absl::Status Parse(absl::string_view line, uint64_t number, RowBatch& batch) {

@@ -25,10 +25,19 @@ bool IsNumberText(const std::string& field) {
           std::ranges::any_of(field, absl::ascii_isdigit));
 }
 
-// Whether the numbers among the fields are 0, 1, 2 and so on, as the names of columns often are.
+// Whether the numbers among the fields are `next` and those after it.
 bool CountsFrom(const Fields& fields, uint64_t next) {
   return std::ranges::all_of(fields,
                              [&](auto& field) { return !IsNumberText(field) || field == absl::StrCat(next++); });
+}
+
+// Whether the numbers among the fields are whole and ascend, as those that name columns do.
+bool Ascends(const Fields& fields) {
+  int64_t last = -1;
+  return std::ranges::all_of(fields, [&](auto& field) {
+    const int64_t before = last;
+    return !IsNumberText(field) || (absl::SimpleAtoi(field, &last) && last > before);
+  });
 }
 
 bool NamesRowNumbers(const std::string& name) { return name.empty() || name == "index" || name == "Unnamed: 0"; }
@@ -44,6 +53,8 @@ class Head {
   Head(const TransferOptions& options, std::span<const std::string> lines, std::span<const uint64_t> numbers,
        bool complete)
       : options_(options), complete_(complete), layout_{.separator = SeparatorOf(lines)} {
+    layout_.quotes =
+        2 * std::ranges::count_if(lines, [](auto& line) { return absl::StrContains(line, '"'); }) >= std::ssize(lines);
     FieldSplitter splitter(layout_.separator);
     for (size_t i = 0; i < lines.size(); ++i) {
       // A malformed line is reported when it is read.
@@ -90,8 +101,17 @@ class Head {
   bool HoldsWholeKeys(size_t column) const {
     const Fields cells = ColumnOf(column);
     const auto whole = [](const std::string& cell) { return ParseWholeId(cell).ok(); };
-    return !cells.empty() && std::ranges::all_of(cells, whole) &&
-           std::set(cells.begin(), cells.end()).size() == cells.size();
+    return std::ranges::all_of(cells, whole) && 2 * std::set(cells.begin(), cells.end()).size() > cells.size();
+  }
+
+  // A few small whole numbers may well be weights.
+  bool MayHoldIds(size_t column) const {
+    constexpr size_t kTelling = 10;
+    const auto large = [](const std::string& cell) {
+      return static_cast<int64_t>(ParseWholeId(cell).value_or(0)) >= int64_t{kTelling};
+    };
+    return HoldsWords(column) || (HoldsWholeKeys(column) && layout_.width > 2 && HasFractions(0) &&
+                                  (rows_.size() >= kTelling || std::ranges::any_of(ColumnOf(column), large)));
   }
 
   bool HasFractions(size_t first_row) const {
@@ -107,31 +127,38 @@ class Head {
     line_numbers_.erase(line_numbers_.begin());
   }
 
+  // The number of rows, if the first line could be word2vec's "ROWS DIM".
+  std::optional<uint64_t> AnnouncedRows() const {
+    uint64_t count = 0;
+    size_t dim = 0;
+    if (layout_.header_line > 0 || rows_[0].size() != 2) return std::nullopt;
+    if (!absl::SimpleAtoi(rows_[0][0], &count) || !absl::SimpleAtoi(rows_[0][1], &dim)) return std::nullopt;
+    const bool fits =
+        std::ranges::any_of(std::span(rows_).subspan(1), [&](auto& row) { return row.size() == dim + 1; });
+    return fits ? std::optional(count) : std::nullopt;
+  }
+
   absl::Status TakeHeader() {
     if (options_.header == false) return absl::OkStatus();
     while (!rows_.empty() && std::ranges::none_of(rows_[0], IsNumberText)) TakeLine();
     if (rows_.empty() || (options_.header && layout_.header_line > 0)) return absl::OkStatus();
     const Fields& first = rows_[0];
     const bool words = options_.ids == IdKind::kStrings || HoldsWords(0, 1);
-    // word2vec starts with "ROWS DIM".
-    uint64_t count = 0;
-    size_t dim = 0;
-    const bool sizes =
-        layout_.header_line == 0 && first.size() == 2 && rows_.size() > 1 && absl::SimpleAtoi(first[0], &count) &&
-        absl::SimpleAtoi(first[1], &dim) &&
-        std::ranges::any_of(std::span(rows_).subspan(1), [&](auto& row) { return row.size() == dim + 1; });
-    const bool numbered = CountsFrom(first, 0) || (!IsNumberText(first[0]) && CountsFrom(first, 1));
-    const bool named = !std::ranges::all_of(first, IsNumberText) && (!words || std::ranges::any_of(first, NamesKeys));
-    if (options_.header || (sizes && (dim > 1 || words)) || (numbered && named) ||
-        (!words && NameKey(first[0]) == "id")) {
+    const std::optional<uint64_t> announced = AnnouncedRows();
+    // With one weight per row, word2vec's header looks like a row.
+    const bool unlike_a_row = announced && (first[1] != "1" || words);
+    const bool has_name = words ? std::ranges::any_of(first, NamesKeys) : !std::ranges::all_of(first, IsNumberText);
+    if (options_.header || unlike_a_row || (has_name && Ascends(first)) || (!words && NameKey(first[0]) == "id")) {
       TakeLine();
-      if (sizes) layout_.rows = count;
-      if (sizes) names_.clear();
+      layout_.rows = announced;
+      if (announced) names_.clear();
       return absl::OkStatus();
     }
-    const bool counts_rows = sizes && (complete_ ? count == rows_.size() - 1 : count >= rows_.size() - 1);
-    if (layout_.header_line > 0 || !(counts_rows || (numbered && first.size() > 1)) || !HasFractions(1))
-      return absl::OkStatus();
+    if (layout_.header_line > 0 || !HasFractions(1)) return absl::OkStatus();
+    const bool counts_rows = complete_ ? announced == rows_.size() - 1 : announced >= rows_.size() - 1;
+    const bool numbers_columns =
+        first.size() > 3 && layout_.separator != kSpaces ? Ascends(first) : first.size() > 1 && CountsFrom(first, 0);
+    if (!counts_rows && !numbers_columns) return absl::OkStatus();
     return BadInput("line ", line_numbers_[0], " may be a row, or a header that ",
                     counts_rows ? "gives the numbers of rows and weights" : "numbers the columns",
                     "; give --header if it is a header, or else --noheader");
@@ -149,27 +176,35 @@ class Head {
     for (size_t i = 0; i < names_.size(); ++i) {
       if (NamesIds(names_[i]) && (HoldsWords(i) || ParseWholeId(rows_[0][i]).ok())) named.push_back(i);
     }
+    for (size_t i = 1; i < names_.size() && named == std::vector<size_t>{0}; ++i) {
+      if (HoldsWords(i)) named.push_back(i);
+    }
     if (named.size() == 1) return named[0];
     if (named.size() > 1)
       return BadInput("the columns ", Quoted(names_[named[0]]), " and ", Quoted(names_[named[1]]),
                       " may each hold the ids; name one in --id_column");
 
-    constexpr size_t kTellingRows = 10;
-    const bool index = !names_.empty() && NamesRowNumbers(names_[0]);
-    const bool counting = HoldsWholeKeys(0) && CountsFrom(ColumnOf(0), 0) && (index || rows_.size() > 1);
-    for (size_t i = 1; i < layout_.width && HoldsWholeKeys(0) && (index || i == 1); ++i) {
-      const bool telling =
-          rows_.size() >= kTellingRows || (i == 1 && (counting || (index && !IsNumberText(names_[i]))));
-      const bool keys = telling && HoldsWholeKeys(i) && layout_.width > 2 && HasFractions(0);
-      if (keys || (index && HoldsWords(i))) {
-        return BadInput("the first column may hold row numbers, and column ", i, " the ids; give --id_column ", i,
-                        " if so, or else --id_column 0");
-      }
-    }
-    if (index && counting)
-      layout_.notices.emplace_back(
-          "the first column numbers the rows from 0 and no other holds ids, so those numbers are the ids");
+    EMBER_RETURN_IF_ERROR(CheckForRowNumbers());
     return 0;
+  }
+
+  // An error if the first column may number the rows while another holds the ids.
+  absl::Status CheckForRowNumbers() {
+    // Bare numbers between spaces are this import's own format.
+    if (!HoldsWholeKeys(0) || (layout_.separator == kSpaces && names_.empty())) return absl::OkStatus();
+    const bool unnamed = !names_.empty() && NamesRowNumbers(names_[0]);
+    const bool counting = rows_.size() > 1 && (CountsFrom(ColumnOf(0), 0) || (unnamed && CountsFrom(ColumnOf(0), 1)));
+    // Row numbers that were shuffled show only by the ids right after them.
+    const size_t end = unnamed || counting ? layout_.width : std::min<size_t>(layout_.width, rows_.size() > 3 ? 2 : 0);
+    for (size_t i = 1; i < end; ++i) {
+      if (!MayHoldIds(i) || ColumnOf(i) == ColumnOf(0)) continue;
+      return BadInput("the first column may hold row numbers, and column ", i, " the ids; give --id_column ", i,
+                      " if so, or else --id_column 0");
+    }
+    if (unnamed && counting)
+      layout_.notices.emplace_back(
+          "the first column counts the rows and no other holds ids, so its numbers are the ids");
+    return absl::OkStatus();
   }
 
   void ListValues() {
@@ -181,11 +216,13 @@ class Head {
     }
     for (size_t i = 0; i < layout_.width; ++i) {
       if (has_id && i == layout_.id_column) continue;
-      const bool by_name = !names_.empty() && (NamesRowNumbers(names_[i]) || NamesIds(names_[i]));
-      const bool before_ids = has_id && i == 0 && layout_.id_column == 1;
+      const bool by_name = !names_.empty() && (NamesKeys(names_[i]) || HoldsWords(i));
+      const bool before_ids =
+          has_id && i == 0 && (layout_.id_column == 1 || (names_.empty() && CountsFrom(ColumnOf(0), 0)));
       if ((by_name && (HoldsWords(i) || std::ranges::all_of(ColumnOf(i), IsWholeText))) ||
           (before_ids && HoldsWholeKeys(0))) {
-        layout_.notices.push_back(absl::StrCat("column ", i, " holds row numbers or other ids, and is left out"));
+        layout_.notices.push_back(
+            absl::StrCat("column ", i, " holds row numbers, other ids or words, and is left out"));
       } else {
         layout_.values.push_back(i);
       }

@@ -19,6 +19,8 @@ inline constexpr absl::string_view kExportOpening = "# emberps table ";
 // The defaults are those of an export.
 struct TextLayout {
   char separator = kSpaces;
+  // Whether most lines quote something. If not, a word between spaces keeps its quotes.
+  bool quotes = false;
   // The lines up to this one are a title or a header.
   uint64_t header_line = 0;
   IdKind ids = IdKind::kNumbers;

@@ -116,7 +116,7 @@ TEST_F(FilesTest, ReadersOfALargeInputReadLittleBeyondTheirSharesWhichHoldEveryS
   EXPECT_EQ(all, expected);
 }
 
-TEST_F(FilesTest, InALargeInputAnErrorHasItsLineAndAFractionThatTheSurveyMissedIsOne) {
+TEST_F(FilesTest, InALargeInputAnErrorHasItsLineAndAFractionThatThePrescanMissedIsOne) {
   int samples = 0;
   const std::string start = Rows(kSmallInputBytes / 2 + 500'000, samples);
   const std::string path = Put("big", start + "1,late,0.5\n" + Rows(kSmallInputBytes / 2, samples));

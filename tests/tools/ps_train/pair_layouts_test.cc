@@ -61,6 +61,8 @@ TEST(LibFmLayoutTest, LinesToPredictMayLackTheirLabels) {
   const Parsed parsed = Must(ParseText("1 1:1 3:2\n0 2:1\n", {.predicts = true}, "1:1 3:2\n2:1\n"));
   EXPECT_EQ(parsed.test[0].features, parsed.train[0].features);
   EXPECT_ERROR(ParseText("1 1:1 3:2\n0 2:1\n", {}, "1:1 3:2\n2:1\n"), kInvalidArgument, "give --predict");
+  EXPECT_ERROR(ParseText("1:2 1:1\n0:0.5 2:1\n", {.predicts = true}, "1:0.1 2:1\n1:3 2:1\n"), kInvalidArgument,
+               "label:weight or with index:value");
 }
 
 constexpr char kSlots[] =

@@ -161,10 +161,18 @@ TEST(TableLayoutTest, RolesDoNotDependOnWhichRowsComeFirst) {
 
 TEST(TableLayoutTest, AHeaderOfNumbersNeedsItsFlag) {
   EXPECT_THAT(Must(ParseText("0,1\n1,5\n0,1\n")).train, SizeIs(3));
+  EXPECT_THAT(Must(ParseText("0,1,2\n1,5,5\n")).layout.warnings, ElementsAre(HasSubstr("give --header")));
   const Parsed parsed = Must(ParseText("0,1\n1,5\n0,1\n", {.header = true}, "0,1\n1,5\n"));
   EXPECT_THAT(LabelsOf(parsed.train), ElementsAre(1, 0));
   EXPECT_THAT(parsed.test, ElementsAre(parsed.train[0]));
   EXPECT_THAT(Must(ParseText("low,ann\nhigh,bob\n", {.header = false})).train, SizeIs(2));
+}
+
+TEST(TableLayoutTest, ATimeOfDayIsNoPairAndRsRowNumbersAreNoColumn) {
+  EXPECT_THAT(Must(ParseText("1,0.5,2020-01-02 12:30\n0,1.5,2020-01-03 10:15\n")).layout.description,
+              StartsWith("csv"));
+  EXPECT_THAT(Must(ParseText("\"y\" \"a\"\n\"1\" 1 \"x\"\n\"2\" 0 \"z\"\n")).layout.description,
+              EndsWith(R"(label "y"; categories "a"; ignored 0)"));
 }
 
 TEST(TableLayoutTest, RecBolesTypesGiveTheRoles) {
@@ -187,6 +195,10 @@ TEST(TableLayoutTest, ATestFileToPredictMayLackItsLabels) {
     ASSERT_THAT(parsed.test, SizeIs(1)) << test;
     EXPECT_EQ(parsed.test[0].features, clean.train[0].features) << test;
     EXPECT_ERROR(ParseText(Clean(), {}, test), kInvalidArgument, "--predict");
+  }
+  // Each row gets its prediction, however little is in it.
+  for (const char* test : {"user,price\n,\nann,\n\n,\n", ",\nann,\nbob,2\n", "ann,\n,\nbob,2\n"}) {
+    EXPECT_THAT(Must(ParseText(Clean(), {.predicts = true}, test)).test, SizeIs(3)) << test;
   }
   EXPECT_THAT(Must(ParseText("y,user\n1,ann\n0,bob\n", {.predicts = true}, "user\nann\ncy\n")).test, SizeIs(2));
   EXPECT_THAT(Must(ParseText("1,ann,x\n0,bob,y\n", {.predicts = true}, "ann,x\ncy,z\n")).test, SizeIs(2));

@@ -71,7 +71,8 @@ TEST(TextParser, TakesWhatPandasNumPyAndWord2vecWrite) {
       {"0,1,itemId\n0.5,-1,501\n0.25,2,77\n", {}},
       {",0,1\n501,0.5,-1\n77,0.25,2\n", {}},
       {"item_id,0,1\n501,0.5,-1\nitem_id,0,1\n77,0.25,2\n", {}},
-      {"movie,1,2\n501,0.5,-1\n77,0.25,2\n", {}},
+      {"0,0.5,-1,501\n1,0.25,2,77\n", {.id_column = "3"}},
+      {"movie,3,60\n501,0.5,-1\n77,0.25,2\n", {}},
       {"id,a,b\n501.0,0.5,-1\n77.0,0.25,2\n", {}},
       {"# id a b\n5.010000e+02 5.0e-01 -1.0e+00\n7.700000e+01 2.5e-01 2.0e+00\n", {}},
       {"\"V1\" \"V2\"\n\"501\" 0.5 -1\n\"77\" 0.25 2\n", {}},
@@ -87,6 +88,7 @@ TEST(TextParser, TakesWhatPandasNumPyAndWord2vecWrite) {
               (RowMap{{501, {0.5, -1}}, {77, {0.25, 2}}}))
         << text;
   }
+  EXPECT_EQ(Must(ParseWith(FileFormat::kText, "0 10 0.5\n1 20 0.25\n")), (RowMap{{0, {10, 0.5}}, {1, {20, 0.25}}}));
   const RowMap numbered = {{0, {1, 2}}, {1, {0.5, 3}}};
   EXPECT_EQ(Must(ParseWith(FileFormat::kText, "0 1 2\n1 0.5 3\n", {.header = false})), numbered);
   EXPECT_EQ(Must(ParseWith(FileFormat::kText, "1.0 2.0\n0.5 3.0\n", {.ids = IdKind::kRows})), numbered);
@@ -96,6 +98,10 @@ TEST(TextParser, TakesWhatPandasNumPyAndWord2vecWrite) {
 TEST(TextParser, AnAmbiguousFileNamesTheFlagThatSettlesIt) {
   const std::pair<const char*, const char*> cases[] = {
       {"0,1,2\n501,0.5,-1\n77,0.25,2\n", "give --header"},
+      {"1,2,3,4\n501,0.5,-1,1\n", "give --header"},
+      {"0,0.5,-1,501\n1,0.25,2,77\n", "give --id_column 3"},
+      {",a,sku\n1,0.5,501\n2,0.25,501\n3,0.25,77\n", "give --id_column 2"},
+      {"id,word,a\n0,red,0.5\n", "--id_column"},
       {"2 1\n11 0.5\n12 0.25\n", "give --header"},
       {"0,501,0.5,-1\n1,77,0.25,2\n", "give --id_column 1"},
       {",sku,a\n7,501,0.5\n3,77,0.25\n", "give --id_column 1"},
@@ -116,13 +122,14 @@ TEST(TextParser, AnAmbiguousFileNamesTheFlagThatSettlesIt) {
 TEST(TextParser, WordsAreHashedWhateverTheyLookLike) {
   std::string glove;
   RowMap expected;
-  for (const char* word : {"at home", "#", "the", ",", "\"", "1990", "nan", "#tag", "New York", "é", ". . ."}) {
+  for (const char* word :
+       {"at home", "#", "the", ",", "\"", "1990", "\"the\"", "nan", "#tag", "New York", "é", ". . ."}) {
     absl::StrAppend(&glove, word, " 0.5 ", expected.size(), "\n");
     expected.emplace(HashString(word), std::vector{0.5F, static_cast<float>(expected.size())});
   }
   EXPECT_EQ(Must(ParseWith(FileFormat::kText, glove)), expected);
-  EXPECT_EQ(Must(ParseWith(FileFormat::kText, "11 2\n" + glove)), expected);
-  EXPECT_EQ(Must(ParseWith(FileFormat::kText, "word,0,1\n\"Paris, TX\",0.5,1\n")),
+  EXPECT_EQ(Must(ParseWith(FileFormat::kText, "12 2\n" + glove)), expected);
+  EXPECT_EQ(Must(ParseWith(FileFormat::kText, "word,10,20\n\"Paris, TX\",0.5,1\n")),
             (RowMap{{HashString("Paris, TX"), {0.5, 1}}}));
   EXPECT_EQ(Must(ParseWith(FileFormat::kText, "007 0.5\n", {.ids = IdKind::kStrings})),
             (RowMap{{HashString("007"), {0.5}}}));

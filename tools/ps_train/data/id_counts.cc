@@ -35,16 +35,16 @@ void IdCounts::Add(const Batch& batch) {
   }
 }
 
-void IdCounts::GetUsed(std::vector<uint64_t>& places, std::vector<float>& counts) const {
-  for (size_t place = 0; place < counters_.size(); ++place) {
-    if (counters_[place] == 0) continue;
-    places.push_back(place);
-    counts.push_back(counters_[place]);
+void IdCounts::GetUsed(std::vector<uint64_t>& indices, std::vector<float>& counts) const {
+  for (size_t index = 0; index < counters_.size(); ++index) {
+    if (counters_[index] == 0) continue;
+    indices.push_back(index);
+    counts.push_back(counters_[index]);
   }
 }
 
-void IdCounts::Set(std::span<const uint64_t> places, std::span<const float> counts) {
-  for (size_t i = 0; i < places.size(); ++i) counters_[places[i]] = Saturated(counts[i]);
+void IdCounts::Set(std::span<const uint64_t> indices, std::span<const float> counts) {
+  for (size_t i = 0; i < indices.size(); ++i) counters_[indices[i]] = Saturated(counts[i]);
 }
 
 }  // namespace emberps::train

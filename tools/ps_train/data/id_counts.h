@@ -28,8 +28,8 @@ class IdCounts {
   void Add(const Batch& batch);
 
   // For adding up the counts of several shares: the counters that are in use, and replacing their values.
-  void GetUsed(std::vector<uint64_t>& places, std::vector<float>& counts) const;
-  void Set(std::span<const uint64_t> places, std::span<const float> counts);
+  void GetUsed(std::vector<uint64_t>& indices, std::vector<float>& counts) const;
+  void Set(std::span<const uint64_t> indices, std::span<const float> counts);
 
   // At least 1.
   float Of(uint64_t id) const { return std::max<float>(1, counters_[Place(id)]); }

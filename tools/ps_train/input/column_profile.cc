@@ -9,10 +9,14 @@
 namespace emberps::train {
 
 void ColumnProfile::Add(absl::string_view cell, bool decimal_comma) {
-  if (IsMissing(cell)) return;
+  const bool missing = IsMissing(cell);
+  // These two may also be the second of two classes.
+  const bool may_be_class = !missing || cell == "-" || absl::EqualsIgnoreCase(cell, "none");
+  if (may_be_class && values.size() <= kFewValues && std::ranges::find(values, cell) == values.end())
+    values.emplace_back(cell);
+  if (missing) return;
   const auto count = [](size_t& counter, bool passes) { counter += passes ? 1 : 0; };
   ++filled;
-  if (values.size() <= kFewValues && std::ranges::find(values, cell) == values.end()) values.emplace_back(cell);
   count(hashes, cell.size() == 8 && std::ranges::all_of(cell, absl::ascii_isxdigit));
   if (absl::ascii_isalpha(cell[0])) return;
 

@@ -21,31 +21,41 @@ size_t RankAsLabel(const std::string& name) {
   return std::ranges::find(kLabelNames, NameKey(TypedName(name).name)) - kLabelNames.begin();
 }
 
-// A known layout's label, or else the first column. A column with a label's name takes its place if the name is
-// "label", or if the first cannot be one.
+// The first column holds the label unless it shows that it does not. Then one with a label's name does.
+absl::StatusOr<size_t> DefaultLabel(const InputOptions& options, std::span<const ColumnProfile> profiles,
+                                    const Columns& columns) {
+  const TypedName name(columns.names[0]);
+  const ColumnProfile& first = profiles[0];
+  if (RankAsLabel(columns.names[0]) < kLabelNames.size()) return 0;
+  const bool holds_ids = columns.roles[0] == Role::kIgnored || NamesIds(name.name) || name.type == "token";
+  // Fractions are an amount to predict, whose error will advise the squared loss.
+  const bool fits =
+      options.loss == Loss::kSquared ? first.Mostly(first.amounts) : first.fractions > 0 || HasUsualClasses(first);
+  if (fits && !holds_ids) return 0;
+
+  const auto named = std::ranges::min_element(columns.names, {}, RankAsLabel);
+  if (RankAsLabel(*named) < kLabelNames.size()) return named - columns.names.begin();
+  const bool last_is_as_likely =
+      CountClasses(first) == 2 && CountClasses(profiles.back()) == 2 && profiles.size() > 2 && options.positive.empty();
+  if (!holds_ids && !last_is_as_likely) return 0;
+  return absl::InvalidArgumentError(absl::StrCat(
+      holds_ids ? "the first column holds ids or row numbers" : "both the first column and the last hold two classes",
+      "; --label picks the column to predict, of ", ListNames(columns.names),
+      holds_ids ? "" : ", and --positive its class that counts as 1"));
+}
+
 absl::StatusOr<size_t> FindLabel(const InputOptions& options, std::span<const ColumnProfile> profiles,
                                  const Schema& schema) {
-  const auto& [names, roles] = schema.columns;
-  if (!options.label.empty()) {
-    EMBER_ASSIGN_OR_RETURN(const auto found,
-                           FindColumns("--label", {&options.label, 1}, names, IsTable(schema.format)));
-    if (found.size() == 1) return found[0];
-    return absl::InvalidArgumentError(
-        absl::StrCat("--label ", Quoted(options.label), " names ", found.size(), " columns; give one column's number"));
+  const Columns& columns = schema.columns;
+  if (options.label.empty()) {
+    const bool known = columns.label() < columns.roles.size();
+    return known ? columns.label() : DefaultLabel(options, profiles, columns);
   }
-  if (const auto known = std::ranges::find(roles, Role::kLabel); known != roles.end()) return known - roles.begin();
-  if (RankAsLabel(names[0]) < kLabelNames.size()) return 0;
-  const TypedName first(names[0]);
-  const bool holds_ids = roles[0] == Role::kIgnored || NamesIds(first.name) || first.type == "token";
-  const bool fits =
-      options.loss == Loss::kSquared ? profiles[0].Mostly(profiles[0].amounts) : CountClasses(profiles[0]) <= 2;
-  const size_t named = std::ranges::min_element(names, {}, RankAsLabel) - names.begin();
-  const size_t rank = RankAsLabel(names[named]);
-  // Fractions are an amount to predict, whose error will advise the squared loss.
-  if (rank == 0 || (rank < kLabelNames.size() && (holds_ids || (!fits && profiles[0].fractions == 0)))) return named;
-  if (!holds_ids) return 0;
-  return absl::InvalidArgumentError(absl::StrCat(
-      "the first column holds ids or row numbers; --label picks the column to predict, of ", ListNames(names)));
+  EMBER_ASSIGN_OR_RETURN(const auto found,
+                         FindColumns("--label", {&options.label, 1}, columns.names, IsTable(schema.format)));
+  if (found.size() == 1) return found[0];
+  return absl::InvalidArgumentError(
+      absl::StrCat("--label ", Quoted(options.label), " names ", found.size(), " columns; give one column's number"));
 }
 
 }  // namespace
@@ -79,6 +89,16 @@ absl::StatusOr<std::vector<bool>> CompleteRoles(const InputOptions& options, std
   const bool by_default = options.label.empty() && RankAsLabel(names[label]) == kLabelNames.size();
   EMBER_RETURN_IF_ERROR(ChooseClasses(profiles[label], options.positive, by_default, schema));
   return given;
+}
+
+std::optional<std::string> FindLikelierLabel(const Columns& columns) {
+  constexpr size_t kSureNames = 2;
+  for (size_t i = 0; i < columns.names.size(); ++i) {
+    const size_t rank = RankAsLabel(columns.names[i]);
+    if (IsFeature(columns.roles[i]) && rank < std::min(kSureNames, RankAsLabel(columns.names[columns.label()])))
+      return columns.names[i];
+  }
+  return std::nullopt;
 }
 
 std::string Describe(const Schema& schema) {

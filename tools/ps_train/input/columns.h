@@ -1,6 +1,7 @@
 // Giving the columns of a table, or the slots, their roles.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,6 +16,9 @@ namespace emberps::train {
 // classes and the number of fields. Returns for each column whether an option named it.
 absl::StatusOr<std::vector<bool>> CompleteRoles(const InputOptions& options, std::span<const ColumnProfile> profiles,
                                                 Schema& schema);
+
+// A feature that is named "label" or "target", and so is more likely the label than the one that was chosen.
+std::optional<std::string> FindLikelierLabel(const Columns& columns);
 
 // The names in each role and the classes, each part after a semicolon.
 std::string Describe(const Schema& schema);

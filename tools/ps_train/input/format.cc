@@ -47,15 +47,13 @@ std::optional<Format> FormatOfLine(absl::string_view line) {
   }
   const Halves halves = absl::StrSplit(first, absl::MaxSplits(':', 1));
   const bool numbered = ParseNumber(halves.first).has_value();
+  if (first.find_first_of(",;|\x01") != absl::string_view::npos) return Format::kCsv;
   if (numbered && tokens > 0 && colons >= 2 * tokens) return Format::kLibFfm;
   if (halves.first == first) {
     if (tokens > 0 && (numbered || indexed == tokens)) return Format::kLibFm;
     return numbered ? std::nullopt : std::optional(Format::kCsv);
   }
-  if (halves.second.empty() || first.find_first_of(",;|\x01") != absl::string_view::npos ||
-      absl::StrContains(halves.second, ':')) {
-    return Format::kCsv;
-  }
+  if (halves.second.empty() || absl::StrContains(halves.second, ':')) return Format::kCsv;
   return numbered ? Format::kPaddleSigns : Format::kPaddleSlots;
 }
 

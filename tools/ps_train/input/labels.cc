@@ -1,7 +1,6 @@
 #include "tools/ps_train/input/labels.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -29,6 +28,14 @@ std::vector<std::string> ClassesOf(std::vector<std::string> values) {
 
 size_t CountClasses(const ColumnProfile& labels) { return ClassesOf(labels.values).size(); }
 
+bool HasUsualClasses(const ColumnProfile& labels) {
+  const auto all_of = [&](float negative) {
+    return std::ranges::all_of(
+        labels.values, [&](auto& value) { return ClassKey(value).first == negative || ClassKey(value).first == 1; });
+  };
+  return all_of(0) || all_of(-1);
+}
+
 absl::Status ChooseClasses(const ColumnProfile& labels, const std::string& positive, bool by_default, Schema& schema) {
   std::vector<std::string> classes = ClassesOf(labels.values);
   const bool numbers = labels.Mostly(labels.amounts);
@@ -43,10 +50,7 @@ absl::Status ChooseClasses(const ColumnProfile& labels, const std::string& posit
   }
   if (positive.empty()) {
     if (classes.size() < 2) schema.label_advice.insert(0, "; --positive names the second of two classes");
-    if (classes.size() != 2) return absl::OkStatus();
-    const std::optional<float> low = ClassKey(classes[0]).first;
-    const bool usual = ClassKey(classes[1]).first == 1 && (low == 0 || low == -1);
-    if (!usual) schema.classes = {classes[0], classes[1]};
+    if (classes.size() == 2 && !HasUsualClasses(labels)) schema.classes = {classes[0], classes[1]};
     return absl::OkStatus();
   }
   const std::string found = ListNames(classes);

@@ -14,6 +14,9 @@ namespace emberps::train {
 // How many labels the cells stand for, up to a few: 1, +1.0 and "true" are one.
 size_t CountClasses(const ColumnProfile& labels);
 
+// Whether there are no labels but 0 and 1, or -1 and 1.
+bool HasUsualClasses(const ColumnProfile& labels);
+
 // Sets the schema's classes and its advice, under its loss. Unless `positive` names one of two classes, the greater
 // number or the later word counts as 1, as in scikit-learn. `by_default` says that nothing chose the label's column.
 absl::Status ChooseClasses(const ColumnProfile& labels, const std::string& positive, bool by_default, Schema& schema);

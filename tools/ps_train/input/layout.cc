@@ -52,6 +52,10 @@ absl::StatusOr<Layout> DetectLayout(const InputOptions& options) {
                                         : HasSlots(format) ? SlotLayout(format, files, options)
                                                            : LibFmLayout(format, files, options));
   layout.description = absl::StrCat(FormatName(layout.schema.format), layout.description, Describe(layout.schema));
+  if (const auto likelier = FindLikelierLabel(layout.schema.columns); likelier && options.label.empty()) {
+    layout.warnings.push_back(
+        absl::StrCat("column ", Quoted(*likelier), " is a feature; give --label if it is what to predict"));
+  }
   if (!options.test.empty()) {
     EMBER_ASSIGN_OR_RETURN(layout.test, InputUnder(layout.schema, options.test, !options.predicts));
   }

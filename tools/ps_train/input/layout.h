@@ -65,9 +65,10 @@ struct Layout {
   Schema schema;
   // What was recognized, for the user to check.
   std::string description;
+  std::vector<std::string> warnings;
 };
 
-// Surveys the training files, and reads the start of the test files.
+// Prescans the training files, and reads the start of the test files.
 absl::StatusOr<Layout> DetectLayout(const InputOptions& options);
 
 // Files to score or to predict, for a model that was trained under `schema`.

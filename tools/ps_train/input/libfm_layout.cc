@@ -1,12 +1,13 @@
 #include "tools/ps_train/input/libfm_layout.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/match.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "tools/ps_train/input/labels.h"
-#include "tools/ps_train/input/survey.h"
+#include "tools/ps_train/input/prescan.h"
 #include "tools/ps_train/input/values.h"
 
 namespace emberps::train {
@@ -81,7 +82,7 @@ absl::StatusOr<Layout> LibFmLayout(Format format, const std::vector<DataFile>& f
   Schema schema = {
       .format = format, .loss = options.loss.value_or(Loss::kLogistic), .fields = has_fields ? 1 : kLibFmFields};
   ColumnProfile labels;
-  EMBER_RETURN_IF_ERROR(SurveyLines(files, [&](absl::string_view line) {
+  EMBER_RETURN_IF_ERROR(PrescanLines(files, [&](absl::string_view line) {
     schema.weighted = schema.weighted || StartsWithPair(line);
     const absl::string_view label = TakeToken(line);
     labels.Add(label.substr(0, label.find(':')));
@@ -95,7 +96,22 @@ absl::StatusOr<Layout> LibFmLayout(Format format, const std::vector<DataFile>& f
 
 absl::StatusOr<Input> LibFmInput(const Schema& schema, const std::vector<DataFile>& files,
                                  const std::vector<Record>& head) {
-  return InputOf(schema, files, schema.weighted || !std::ranges::all_of(head, StartsWithPair, &Record::text));
+  if (!std::ranges::all_of(head, StartsWithPair, &Record::text)) return InputOf(schema, files, /*labeled=*/true);
+  if (!schema.weighted) return InputOf(schema, files, /*labeled=*/false);
+  // Indices ascend, which labels before them need not. Two classes in their place would be a coincidence.
+  std::set<uint64_t> firsts;
+  const bool ascend = std::ranges::all_of(head, [&](const Record& record) {
+    absl::string_view line = record.text;
+    absl::string_view first = TakeToken(line);
+    absl::string_view second = TakeToken(line);
+    const std::optional<uint64_t> index = TakeIndex(first);
+    return index && *firsts.insert(*index).first < TakeIndex(second).value_or(UINT64_MAX);
+  });
+  if (!ascend || schema.format == Format::kLibFfm || (schema.loss == Loss::kLogistic && firsts.size() == 2))
+    return InputOf(schema, files, /*labeled=*/true);
+  return absl::InvalidArgumentError(
+      absl::StrCat(Quoted(files[0].path),
+                   " may start its lines with label:weight or with index:value; start some line with a plain label"));
 }
 
 }  // namespace emberps::train

@@ -60,7 +60,7 @@ bool RecordReader::IsBlank(absl::string_view line) const {
     if (absl::ascii_isspace(c) || (file_.delimiter && (c == *file_.delimiter || c == '"'))) continue;
     return !file_.delimiter && c == '#';
   }
-  return true;
+  return line.empty() || !file_.delimiter || file_.empty_row_width != std::ranges::count(line, *file_.delimiter) + 1;
 }
 
 absl::Status RecordReader::ReadToClosingQuote(absl::string_view first_line) {

@@ -20,6 +20,8 @@ struct RecordFile {
   std::optional<char> delimiter;
   // A record that equals this one is left out, since files that were joined repeat their header.
   std::string header;
+  // If set, a row of so many empty cells is a sample. Leaving it out would shift the predictions below it.
+  std::optional<int64_t> empty_row_width;
 };
 
 // Streams the records of a file, leaving out blank ones.

@@ -8,7 +8,7 @@
 #include "common/text.h"
 #include "tools/ps_train/input/columns.h"
 #include "tools/ps_train/input/labels.h"
-#include "tools/ps_train/input/survey.h"
+#include "tools/ps_train/input/prescan.h"
 #include "tools/ps_train/input/values.h"
 
 namespace emberps::train {
@@ -30,7 +30,7 @@ std::optional<Pair> SplitPair(absl::string_view token, Format format) {
   return pair;
 }
 
-// The slots that a survey has met.
+// The slots that a prescan has met.
 struct Slots {
   void Add(absl::string_view line, Format format) {
     for (absl::string_view token = TakeToken(line); !token.empty(); token = TakeToken(line)) {
@@ -139,7 +139,7 @@ class SlotParser {
   std::vector<Slot> slots_;
   absl::flat_hash_map<std::string, size_t> numbers_;
   size_t next_slot_ = 0;
-  // Stands for a slot that the survey did not meet.
+  // Stands for a slot that the prescan did not meet.
   Slot late_slot_;
   uint64_t record_number_ = 0;
 };
@@ -148,7 +148,7 @@ class SlotParser {
 
 absl::StatusOr<Layout> SlotLayout(Format format, const std::vector<DataFile>& files, const InputOptions& options) {
   Slots slots;
-  EMBER_RETURN_IF_ERROR(SurveyLines(files, [&](absl::string_view line) { slots.Add(line, format); }));
+  EMBER_RETURN_IF_ERROR(PrescanLines(files, [&](absl::string_view line) { slots.Add(line, format); }));
   if (slots.names.empty())
     return absl::InvalidArgumentError(absl::StrCat(Quoted(files[0].path), " is not ", FormatName(format)));
   Schema schema = {.format = format, .columns = {.names = slots.names}};

@@ -10,7 +10,7 @@
 #include "common/text.h"
 #include "tools/ps_train/input/column_names.h"
 #include "tools/ps_train/input/labels.h"
-#include "tools/ps_train/input/survey.h"
+#include "tools/ps_train/input/prescan.h"
 #include "tools/ps_train/input/table_roles.h"
 #include "tools/ps_train/input/table_shape.h"
 #include "tools/ps_train/input/values.h"
@@ -26,7 +26,7 @@ struct Column {
   uint64_t scope = 0;
   // Holds the field and the column.
   Feature feature;
-  // Whether a fraction would show that the survey got its role wrong.
+  // Whether a fraction would show that the prescan got its role wrong.
   bool provisional = false;
 };
 
@@ -149,7 +149,7 @@ absl::StatusOr<FileLayout> LayoutOf(const TableRoles& table, const TableShape& f
     if (!position) {
       return absl::InvalidArgumentError(
           absl::StrCat(Quoted(file.file.path), " has no column ", Quoted(names[i]),
-                       roles[i] == Role::kLabel ? "; a test file without labels needs --predict" : "",
+                       roles[i] == Role::kLabel ? "; if no test file has labels, give --predict" : "",
                        "; its columns are ", ListNames(file.header)));
     }
     const Feature feature = {.field = static_cast<uint8_t>(field % kMaxFields),
@@ -159,7 +159,9 @@ absl::StatusOr<FileLayout> LayoutOf(const TableRoles& table, const TableShape& f
         {names[i], roles[i], *position, scopes[i], feature, !table.provisional.empty() && table.provisional[i]});
     if (roles[i] != Role::kLabel) ++field;
   }
-  return FileLayout{file.file, TableParser(file, std::move(columns), schema)};
+  RecordFile records = file.file;
+  if (!labeled && file.delimiter != kSpaces) records.empty_row_width = file.width;
+  return FileLayout{records, TableParser(file, std::move(columns), schema)};
 }
 
 absl::StatusOr<Input> InputOf(const TableRoles& table, const std::vector<DataFile>& files, const TableShape& first,
@@ -188,7 +190,7 @@ absl::StatusOr<std::vector<ColumnProfile>> Profile(const std::vector<DataFile>& 
     };
     return FileVisitor{shape.file, visit};
   };
-  EMBER_RETURN_IF_ERROR(Survey(files, visitor_of));
+  EMBER_RETURN_IF_ERROR(Prescan(files, visitor_of));
   return profiles;
 }
 
@@ -212,12 +214,13 @@ absl::StatusOr<Layout> TableLayout(const std::vector<DataFile>& files, const std
   EMBER_ASSIGN_OR_RETURN(Input input, InputOf(*table, files, shape, /*labeled=*/true));
   return Layout{.train = std::move(input),
                 .schema = table->schema,
-                .description = absl::StrCat(" from line ", shape.file.first_line)};
+                .description = absl::StrCat(" from line ", shape.file.first_line),
+                .warnings = shape.warnings};
 }
 
 absl::StatusOr<Input> TableInput(const Schema& schema, const std::vector<DataFile>& files, const std::string& first,
                                  bool needs_labels) {
-  EMBER_ASSIGN_OR_RETURN(const TableShape shape, DetectTestShape(first, schema.header));
+  EMBER_ASSIGN_OR_RETURN(const TableShape shape, DetectTestShape(first, schema.header, schema.columns.names.size()));
   const size_t label = schema.columns.label();
   const std::optional<size_t> column = Locate(schema.header, schema.columns.names.size(), label, shape)[label];
   // Competitions leave the label's column out, or leave it empty.

@@ -150,13 +150,24 @@ std::optional<Start> FindKnownHeader(const Grid& grid, const std::vector<std::st
 }
 
 TableShape ShapeOf(const std::string& path, const Grid& grid, const Start& start) {
-  const uint64_t first_line =
-      start.first_data < grid.rows.size() ? grid.rows[start.first_data].record.line : UINT64_MAX;
+  uint64_t first_line = start.first_data < grid.rows.size() ? grid.rows[start.first_data].record.line : UINT64_MAX;
+  // Empty rows may be samples, so the data starts right after the header.
+  if (start.header) {
+    const Record& header = grid.rows[*start.header].record;
+    first_line = header.line + std::ranges::count(header.text, '\n') + 1;
+  }
+  if (start.first_data == 0) first_line = 1;
   TableShape shape = {.file = {path, first_line, grid.delimiter}, .delimiter = grid.delimiter, .width = grid.width};
   if (!start.header) return shape;
   const Row& row = grid.rows[*start.header];
   shape.header = row.cells;
   while (shape.header.size() > grid.width && shape.header.back().empty()) shape.header.pop_back();
+  // R leaves out the name of its column of row numbers.
+  const Row& last = grid.rows.back();
+  if (shape.header.size() + 1 == grid.width && last.cells.size() == grid.width && !last.cells.back().empty() &&
+      absl::StartsWith(last.record.text, "\"")) {
+    shape.header.insert(shape.header.begin(), "");
+  }
   shape.width = shape.header.size();
   // A header of numbers could be a sample too.
   if (!std::ranges::all_of(row.cells, IsNumber)) shape.file.header = row.record.text;
@@ -181,13 +192,22 @@ absl::StatusOr<TableShape> CheckedShapeOf(const std::string& path, const Grid& g
 absl::StatusOr<TableShape> DetectTableShape(const std::string& path, std::optional<bool> has_header) {
   EMBER_ASSIGN_OR_RETURN(const Grid grid, ReadGrid(path));
   if (has_header) return CheckedShapeOf(path, grid, *has_header ? Start{0, 1} : Start{});
-  return CheckedShapeOf(path, grid, FindStart(grid, /*words_suffice=*/true));
+  EMBER_ASSIGN_OR_RETURN(TableShape shape, CheckedShapeOf(path, grid, FindStart(grid, /*words_suffice=*/true)));
+  const auto counts = [next = 0](const std::string& cell) mutable { return cell == absl::StrCat(next++); };
+  if (shape.header.empty() && shape.width > 2 && std::ranges::all_of(grid.rows[0].cells, counts)) {
+    shape.warnings.emplace_back(
+        "the first row counts from 0 and is read as a sample; give --header if it names the columns");
+  }
+  return shape;
 }
 
-absl::StatusOr<TableShape> DetectTestShape(const std::string& path, const std::vector<std::string>& known) {
+absl::StatusOr<TableShape> DetectTestShape(const std::string& path, const std::vector<std::string>& known,
+                                           size_t width) {
   EMBER_ASSIGN_OR_RETURN(const Grid grid, ReadGrid(path));
-  const std::optional<Start> start = FindKnownHeader(grid, known);
-  return CheckedShapeOf(path, grid, start ? *start : FindStart(grid, /*words_suffice=*/!known.empty()));
+  Start start = FindKnownHeader(grid, known).value_or(FindStart(grid, /*words_suffice=*/!known.empty()));
+  // Without a label to go by, a row with one cell filled is a sample and not a title.
+  if (!start.header && grid.width < width && grid.rows[0].cells.size() == grid.width) start = {};
+  return CheckedShapeOf(path, grid, start);
 }
 
 absl::StatusOr<TableShape> ShapeOfPart(const std::string& path, const TableShape& first) {

@@ -1,4 +1,4 @@
-#include "tools/ps_train/input/survey.h"
+#include "tools/ps_train/input/prescan.h"
 
 #include <algorithm>
 
@@ -6,8 +6,8 @@
 
 namespace emberps::train {
 
-absl::Status Survey(std::span<const DataFile> files,
-                    const std::function<absl::StatusOr<FileVisitor>(const std::string& path)>& visitor_of) {
+absl::Status Prescan(std::span<const DataFile> files,
+                     const std::function<absl::StatusOr<FileVisitor>(const std::string& path)>& visitor_of) {
   constexpr size_t kMostSpots = 64;
   constexpr uint64_t kBytesOfLargeInput = uint64_t{2} << 20;
   const bool small = IsSmall(files);
@@ -31,8 +31,8 @@ absl::Status Survey(std::span<const DataFile> files,
   return absl::OkStatus();
 }
 
-absl::Status SurveyLines(std::span<const DataFile> files, const std::function<void(absl::string_view line)>& visit) {
-  return Survey(files, [&](const std::string& path) { return FileVisitor{{.path = path}, visit}; });
+absl::Status PrescanLines(std::span<const DataFile> files, const std::function<void(absl::string_view line)>& visit) {
+  return Prescan(files, [&](const std::string& path) { return FileVisitor{{.path = path}, visit}; });
 }
 
 }  // namespace emberps::train

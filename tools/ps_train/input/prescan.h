@@ -17,10 +17,10 @@ struct FileVisitor {
 };
 
 // Visits every record of a small input, and a bounded number from all over a large one.
-absl::Status Survey(std::span<const DataFile> files,
-                    const std::function<absl::StatusOr<FileVisitor>(const std::string& path)>& visitor_of);
+absl::Status Prescan(std::span<const DataFile> files,
+                     const std::function<absl::StatusOr<FileVisitor>(const std::string& path)>& visitor_of);
 
 // The same for files without headers.
-absl::Status SurveyLines(std::span<const DataFile> files, const std::function<void(absl::string_view line)>& visit);
+absl::Status PrescanLines(std::span<const DataFile> files, const std::function<void(absl::string_view line)>& visit);
 
 }  // namespace emberps::train
