@@ -42,6 +42,7 @@ SHAPES = (
     Shape("Narrow, few rows", 500, [5, 10, 20]),
     Shape("Narrow, many rows", 200_000, [20, 300, 3000]),
     Shape("Wide, few rows", 1000, [4] * 100, signal=3),
+    Shape("Wide, rare indicators", 800, [2] * 500, skew=4, signal=3),
     Shape("Wide, weak signal", 5000, [10] * 60, signal=0.7),
     Shape("Wide, many rows", 30_000, [8] * 100, signal=3),
     Shape("Rare ids", 30_000, [7000, 4000, 400, 300, 100, 2000, 60, 300], signal=3, bias=2.5),

@@ -19,7 +19,7 @@ ROUNDS = 5
 VARIANTS: tuple[dict[str, Any], ...] = (
     {},
     {"max_merge_var_num": 8},
-    {"max_merge_var_num": 8, "max_staleness": 3},
+    {"max_merge_var_num": 8, "max_staleness": 1},
     {"max_merge_var_num": 8, "max_staleness": 0},
 )
 

@@ -17,7 +17,7 @@ namespace {
 // A rate that falls may start this many times as high as one that does not.
 constexpr double kAnnealedRate = 4;
 
-constexpr size_t kManyFrequentIds = 10;
+constexpr double kManyFrequentIds = 8;
 
 // What a change must gain to be taken: a part of the loss, and so many standard errors of the gain.
 struct Hurdle {
@@ -66,8 +66,7 @@ class Search {
              .pairs = false};
     losses_ = Losses(best_);
 
-    if (may_simplify && summary_.encoder.frequent_ids() >= kManyFrequentIds)
-      Try([](Tuning& tuning) { tuning.emphasis.frequent = 0.25F; });
+    if (may_simplify && summary_.encoder.frequent_per_sample() >= kManyFrequentIds) TryDamping();
     Descend(&Tuning::l2, 3, 6);
     if (tries_bins && Try([](Tuning& tuning) { tuning.emphasis.bins = 0.25F; }, kForBins)) {
       Try([](Tuning& tuning) { tuning.emphasis.bins = 1; });
@@ -113,6 +112,20 @@ class Search {
     best_ = tuning;
     losses_ = std::move(losses);
     return true;
+  }
+
+  // Damped ids leave room for a higher rate, as fewer features would.
+  void TryDamping() {
+    const double features = summary_.features_per_sample;
+    const double frequent = summary_.encoder.frequent_per_sample();
+    const double lr = best_.lr;
+    for (const float value : {0.25F, 0.05F}) {
+      Try([&](Tuning& tuning) {
+        tuning.emphasis.frequent = value;
+        if (!options_.lr)
+          tuning.lr = lr * std::sqrt(features / std::max(features - frequent * (1 - value * value), 2.0));
+      });
+    }
   }
 
   void Descend(double Tuning::*setting, double factor, int most_steps) {

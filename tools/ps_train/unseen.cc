@@ -59,10 +59,10 @@ absl::StatusOr<std::vector<std::string>> WarnOfUnseenValues(const Input& test, c
   std::vector<std::string> warnings;
   for (const auto& [column, tally] : tallies) {
     if (2 * tally.unseen <= tally.all || warnings.size() == kMostWarnings) continue;
-    warnings.push_back(
-        absl::StrFormat("warning: %d%% of the test data's %s never occurred in training, and add nothing to a "
-                        "prediction; check that both spell them alike",
-                        100 * tally.unseen / tally.all, NameOf(schema, column)));
+    warnings.push_back(absl::StrFormat(
+        "warning: %d%% of the test data's %s never occurred in training, and add nothing to a "
+        "prediction; check that both spell them alike, or name amounts in --numeric and unique ids in --ignore",
+        100 * tally.unseen / tally.all, NameOf(schema, column)));
   }
   return warnings;
 }

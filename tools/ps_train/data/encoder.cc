@@ -46,7 +46,7 @@ Encoder::Encoder(std::span<const Feature> features, size_t samples) {
   const bool all_ones = std::ranges::all_of(features, [](const Feature& f) { return f.numeric || f.value == 1; });
   absl::flat_hash_map<uint64_t, std::vector<float>> measurements;
   absl::flat_hash_map<uint64_t, MeanSquare> squares;
-  absl::flat_hash_map<uint64_t, size_t> early_counts;
+  absl::flat_hash_map<uint64_t, double> early_counts;
   MeanSquare overall;
   for (const Feature& feature : features) {
     if (feature.numeric) {
@@ -58,11 +58,18 @@ Encoder::Encoder(std::span<const Feature> features, size_t samples) {
   }
   // The samples are in random order, so the first of them show which ids are frequent.
   const std::span<const Feature> early = features.first(std::min<size_t>(features.size(), 1 << 17));
+  const double early_samples =
+      static_cast<double>(samples * early.size()) / static_cast<double>(std::max<size_t>(features.size(), 1));
   for (const Feature& feature : early) {
-    if (!feature.numeric && feature.value == 1 &&
-        ++early_counts[feature.id] == samples * early.size() / features.size() / 2 + 1)
-      frequent_.push_back(feature.id);
+    if (!feature.numeric && feature.value == 1) ++early_counts[feature.id];
   }
+  for (const auto& [id, count] : early_counts) {
+    if (2 * count <= early_samples) continue;
+    frequent_.push_back(id);
+    frequent_per_sample_ += count;
+  }
+  // Whole counts add up the same in any order, so a run repeats.
+  frequent_per_sample_ /= std::max(early_samples, 1.0);
   // More bins follow a curve more closely, but leave fewer samples to learn each from.
   const auto bins = std::max<size_t>(2, std::lround(std::cbrt(samples)));
   for (auto& [id, values] : measurements) {

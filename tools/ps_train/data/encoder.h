@@ -37,7 +37,8 @@ class Encoder {
 
   // A copy of an encoder that has just been made.
   Encoder With(Emphasis emphasis) const;
-  size_t frequent_ids() const { return frequent_.size(); }
+  // How many frequent ids a sample has, on average.
+  double frequent_per_sample() const { return frequent_per_sample_; }
   bool has_bins() const { return !edges_.empty(); }
 
   // What it has learned, as words and back. A malformed input fails the stream.
@@ -60,6 +61,7 @@ class Encoder {
   bool bins_unseen_ = true;
   // These are not written.
   std::vector<uint64_t> frequent_;
+  double frequent_per_sample_ = 0;
   // Empty if every value was 1.
   absl::flat_hash_map<uint64_t, float> sizes_;
   float size_of_unseen_ = 1;
