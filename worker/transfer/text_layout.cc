@@ -25,6 +25,12 @@ bool IsNumberText(const std::string& field) {
           std::ranges::any_of(field, absl::ascii_isdigit));
 }
 
+// Digits without a letter, as in "(0.5)", are a number that is badly spelled.
+bool IsWord(const std::string& field) {
+  return !field.empty() && !IsNumberText(field) &&
+         (std::ranges::any_of(field, absl::ascii_isalpha) || std::ranges::none_of(field, absl::ascii_isdigit));
+}
+
 // Whether the numbers among the fields are `next` and those after it.
 bool CountsFrom(const Fields& fields, uint64_t next) {
   return std::ranges::all_of(fields,
@@ -72,6 +78,10 @@ class Head {
     layout_.width = rows_[0].size();
     if (names_.size() + 1 == layout_.width && !names_.empty() && !NamesIds(names_[0]))
       names_.insert(names_.begin(), "");
+    if (names_.size() > layout_.width && layout_.separator != kSpaces && NamesKeys(names_[0])) {
+      return BadInput("the header has ", names_.size(), " names, but line ", line_numbers_[0], " has ", layout_.width,
+                      " values");
+    }
     if (names_.size() != layout_.width) names_.clear();
     if (options_.ids != IdKind::kRows) {
       EMBER_ASSIGN_OR_RETURN(layout_.id_column, FindIdColumn());
@@ -94,7 +104,7 @@ class Head {
 
   bool HoldsWords(size_t column, size_t first_row = 0) const {
     const Fields cells = ColumnOf(column, first_row);
-    return 2 * std::ranges::count_if(cells, IsNumberText) < std::ssize(cells);
+    return 2 * std::ranges::count_if(cells, IsWord) > std::ssize(cells);
   }
 
   // Weights would have fractions, and flags would repeat.

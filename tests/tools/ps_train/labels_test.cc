@@ -24,7 +24,7 @@ TEST(LabelsTest, AThirdClassIsNeverTakenForOneOfTwo) {
   const std::string two = "y,a\nlow,1\nhigh,2\n";
   EXPECT_THAT(LabelsOf(Must(ParseText(two, {}, "y,a\nlow,1\n")).test), ElementsAre(1));
   EXPECT_ERROR(ParseText(two, {}, "y,a\nlow,1\nhgih,2\n"), kInvalidArgument, R"("hgih" is neither "high" nor "low")");
-  EXPECT_ERROR(ParseText(two + "mid,3\n"), kInvalidArgument, "nor one of just two classes");
+  EXPECT_ERROR(ParseText(two + "mid,3\n"), kInvalidArgument, R"(two classes: there are "high", "low", "mid")");
   EXPECT_ERROR(ParseText(two + "mid,3\n", {.positive = "high"}), kInvalidArgument, R"(include "high", "low", "mid")");
   EXPECT_ERROR(ParseText(two, {.positive = "hihg"}), kInvalidArgument, "must be one of two classes");
   EXPECT_ERROR(ParseText(two + ",3\n"), kInvalidArgument, "line 4");

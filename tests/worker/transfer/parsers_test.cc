@@ -102,6 +102,8 @@ TEST(TextParser, AnAmbiguousFileNamesTheFlagThatSettlesIt) {
       {"0,0.5,-1,501\n1,0.25,2,77\n", "give --id_column 3"},
       {",a,sku\n1,0.5,501\n2,0.25,501\n3,0.25,77\n", "give --id_column 2"},
       {"id,word,a\n0,red,0.5\n", "--id_column"},
+      {"id,a,b\n7,0.5,\n", "the header has 3 names, but line 2 has 2 values"},
+      {"id,a\n7,(0.5)\n", "\"(0.5)\" is not a finite"},
       {"2 1\n11 0.5\n12 0.25\n", "give --header"},
       {"0,501,0.5,-1\n1,77,0.25,2\n", "give --id_column 1"},
       {",sku,a\n7,501,0.5\n3,77,0.25\n", "give --id_column 1"},

@@ -50,6 +50,8 @@ absl::Status ChooseClasses(const ColumnProfile& labels, const std::string& posit
   }
   if (positive.empty()) {
     if (classes.size() < 2) schema.label_advice.insert(0, "; --positive names the second of two classes");
+    // One stray word among two classes shows only in the list.
+    if (classes.size() > 2 && !numbers) schema.label_advice.insert(0, ": there are " + ListNames(classes));
     if (classes.size() == 2 && !HasUsualClasses(labels)) schema.classes = {classes[0], classes[1]};
     return absl::OkStatus();
   }
