@@ -64,7 +64,7 @@ def generate(shape: Shape, seed: int) -> Any:
     """The training rows and then the test rows: a label, the categories, the amounts."""
     random = np.random.default_rng(seed)
     rows = shape.rows + TEST_ROWS
-    columns = []
+    columns: list[Any] = []
     output = np.zeros(rows)
     for size in shape.categories:
         frequencies = np.arange(1.0, size + 1) ** -shape.skew

@@ -25,8 +25,8 @@ VARIANTS: tuple[dict[str, Any], ...] = (
 
 
 def draw(samples: int, generator: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
-    hidden = 0.25 * torch.randn(COLUMNS * VALUES, generator=torch.Generator().manual_seed(0))
-    ids = torch.randint(VALUES, (samples, COLUMNS), generator=generator) + VALUES * torch.arange(COLUMNS)
+    hidden = torch.randn(COLUMNS * VALUES, generator=torch.Generator().manual_seed(0)).mul(0.25)
+    ids = torch.randint(VALUES, (samples, COLUMNS), generator=generator).add(torch.arange(COLUMNS).mul(VALUES))
     return ids, torch.bernoulli(hidden[ids].sum(1).sigmoid(), generator=generator)
 
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "worker/cluster.h"
 #include "worker/tables/routing.h"
 
 namespace emberps {

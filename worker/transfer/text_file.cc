@@ -94,7 +94,7 @@ class TextParser {
   }
 
   absl::StatusOr<std::span<const absl::string_view>> Split(absl::string_view line) {
-    const auto fields = splitter_->Split(line);
+    auto fields = splitter_->Split(line);
     if (layout_.ids == IdKind::kStrings || (fields.ok() && fields->size() == layout_.width)) return fields;
     // Files that were joined may differ in their separator.
     const std::string text(line);

@@ -157,7 +157,9 @@ class Head {
     const std::optional<uint64_t> announced = AnnouncedRows();
     // With one weight per row, word2vec's header looks like a row.
     const bool unlike_a_row = announced && (first[1] != "1" || words);
-    const bool has_name = words ? std::ranges::any_of(first, NamesKeys) : !std::ranges::all_of(first, IsNumberText);
+    // A row with a bad value has a word too, but starts with its id, or stands under a header already.
+    const bool names_keys = NamesKeys(first[0]) || std::ranges::any_of(first, NamesIds);
+    const bool has_name = names_.size() != first.size() && (names_keys || (!words && !IsNumberText(first[0])));
     if (options_.header || unlike_a_row || (has_name && Ascends(first)) || (!words && NameKey(first[0]) == "id")) {
       TakeLine();
       layout_.rows = announced;

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <map>
 
+#include "tests/support/run_program.h"
 #include "tests/support/status_matchers.h"
 #include "tests/tools/ps_train/samples.h"
 #include "tools/ps_train/data/id_counts.h"

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "common/output_file.h"
+#include "tests/support/run_program.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 #include "tests/tools/ps_train/samples.h"

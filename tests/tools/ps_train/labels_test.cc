@@ -1,4 +1,5 @@
 // Which column is the label, and what its values mean.
+#include "tests/support/run_program.h"
 #include "tests/support/status_matchers.h"
 #include "tests/tools/ps_train/samples.h"
 

@@ -1,3 +1,4 @@
+#include "tests/support/run_program.h"
 #include "tests/support/status_matchers.h"
 #include "tests/tools/ps_train/samples.h"
 

@@ -1,4 +1,5 @@
 #include "absl/strings/str_replace.h"
+#include "tests/support/run_program.h"
 #include "tests/support/status_matchers.h"
 #include "tests/tools/ps_train/samples.h"
 

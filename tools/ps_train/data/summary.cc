@@ -41,13 +41,14 @@ absl::StatusOr<DataSummary> Summarize(const Dataset& dataset, Loss loss) {
     drawn.push_back(sample);
   }
   if (drawn.empty()) return absl::InvalidArgumentError("there are no samples to train on");
-  return DataSummary{
+  DataSummary summary = {
       .samples = reader->EstimatedSize(),
       .features_per_sample = static_cast<double>(features.size()) / static_cast<double>(drawn.size()),
       .labels_vary = std::ranges::any_of(drawn, [&](const Sample& each) { return each.label != drawn[0].label; }),
       .objective = FitObjective(drawn, loss),
-      .encoder = Encoder(features, drawn.size()),
-      .drawn = std::move(drawn)};
+      .encoder = Encoder(features, drawn.size())};
+  summary.drawn = std::move(drawn);
+  return summary;
 }
 
 }  // namespace emberps::train
