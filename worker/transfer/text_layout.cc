@@ -74,8 +74,8 @@ class Head {
   absl::StatusOr<TextLayout> Layout() && {
     EMBER_RETURN_IF_ERROR(TakeHeader());
     if (rows_.empty()) return std::move(layout_);
-    // R leaves out the name of its first column. A line of any other width is a title.
     layout_.width = rows_[0].size();
+    // R leaves out the name of its first column. A line of any other width is a title.
     if (names_.size() + 1 == layout_.width && !names_.empty() && !NamesIds(names_[0]))
       names_.insert(names_.begin(), "");
     if (names_.size() > layout_.width && layout_.separator != kSpaces && NamesKeys(names_[0])) {
@@ -141,11 +141,11 @@ class Head {
   std::optional<uint64_t> AnnouncedRows() const {
     uint64_t count = 0;
     size_t dim = 0;
-    if (layout_.header_line > 0 || rows_[0].size() != 2) return std::nullopt;
+    if (layout_.header_line > 0 || layout_.separator != kSpaces || rows_[0].size() != 2) return std::nullopt;
     if (!absl::SimpleAtoi(rows_[0][0], &count) || !absl::SimpleAtoi(rows_[0][1], &dim)) return std::nullopt;
     const bool fits =
         std::ranges::any_of(std::span(rows_).subspan(1), [&](auto& row) { return row.size() == dim + 1; });
-    return fits ? std::optional(count) : std::nullopt;
+    return fits && count > 0 ? std::optional(count) : std::nullopt;
   }
 
   absl::Status TakeHeader() {

@@ -89,6 +89,7 @@ TEST(TextParser, TakesWhatPandasNumPyAndWord2vecWrite) {
         << text;
   }
   EXPECT_EQ(Must(ParseWith(FileFormat::kText, "0 10 0.5\n1 20 0.25\n")), (RowMap{{0, {10, 0.5}}, {1, {20, 0.25}}}));
+  EXPECT_EQ(Must(ParseWith(FileFormat::kText, "0,1\n501,0.5\n", {.header = true})), (RowMap{{501, {0.5}}}));
   const RowMap numbered = {{0, {1, 2}}, {1, {0.5, 3}}};
   EXPECT_EQ(Must(ParseWith(FileFormat::kText, "0 1 2\n1 0.5 3\n", {.header = false})), numbered);
   EXPECT_EQ(Must(ParseWith(FileFormat::kText, "1.0 2.0\n0.5 3.0\n", {.ids = IdKind::kRows})), numbered);
