@@ -16,21 +16,6 @@ namespace {
 constexpr const char* kSegmentSuffix = ".log";
 constexpr const char* kBroken = "the journal has failed, and the server must be restarted";
 
-// The mark is one frame, numbered 0, that holds a sequence number.
-std::string EncodeMark(uint64_t sequence) {
-  const absl::string_view payload(reinterpret_cast<const char*>(&sequence), sizeof sequence);
-  return absl::StrCat(FrameHeader::For(payload).Seal(0), payload);
-}
-
-absl::StatusOr<uint64_t> ReadMark(const File& file) {
-  EMBER_ASSIGN_OR_RETURN(const uint64_t size, file.Size());
-  std::string payload;
-  EMBER_RETURN_IF_ERROR(ReadFrame(file, size, 0, 0, payload));
-  uint64_t sequence = 0;
-  payload.copy(reinterpret_cast<char*>(&sequence), sizeof sequence);
-  return sequence;
-}
-
 // After a failed sync, Linux keeps the bytes in memory as if they were on the disk. Only writing them again puts them
 // there.
 absl::Status RewriteAfter(uint64_t synced, uint64_t first_sequence, const File& file, uint64_t size) {
@@ -53,8 +38,8 @@ absl::Status RewriteAfter(uint64_t synced, uint64_t first_sequence, const File& 
 
 }  // namespace
 
-Journal::Journal(File folder, File mark, uint64_t synced, std::deque<std::shared_ptr<Segment>> segments)
-    : folder_(std::move(folder)), mark_(std::move(mark)), synced_(synced), segments_(std::move(segments)) {
+Journal::Journal(File folder, SyncMark mark, std::deque<std::shared_ptr<Segment>> segments)
+    : folder_(std::move(folder)), mark_(std::move(mark)), synced_(mark_.opened_at()), segments_(std::move(segments)) {
   for (const std::shared_ptr<Segment>& segment : segments_) bytes_ += segment->bytes;
 }
 
@@ -75,16 +60,16 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const std::filesystem::pa
   if (std::ranges::find(names, kMarkFile) == names.end()) {
     LOG_IF(WARNING, !segments.empty()) << "the journal has no " << kMarkFile
                                        << " file, so any damage in it counts as a torn tail";
-    EMBER_RETURN_IF_ERROR(ReplaceFile(folder / kMarkFile, EncodeMark(0)));
+    EMBER_RETURN_IF_ERROR(SyncMark::Create(folder / kMarkFile));
   }
-  EMBER_ASSIGN_OR_RETURN(File mark, File::Open(folder / kMarkFile, O_RDWR));
-  EMBER_ASSIGN_OR_RETURN(const uint64_t synced, ReadMark(mark));
+  EMBER_ASSIGN_OR_RETURN(SyncMark mark, SyncMark::Open(folder / kMarkFile));
+  const uint64_t synced = mark.opened_at();
   for (size_t number = 0; number < segments.size(); ++number) {
     if (number + 1 < segments.size() && segments[number + 1]->first_sequence <= synced + 1) continue;
     const Segment& segment = *segments[number];
     EMBER_RETURN_IF_ERROR(RewriteAfter(synced, segment.first_sequence, segment.file, segment.bytes));
   }
-  return std::unique_ptr<Journal>(new Journal(std::move(directory), std::move(mark), synced, std::move(segments)));
+  return std::unique_ptr<Journal>(new Journal(std::move(directory), std::move(mark), std::move(segments)));
 }
 
 absl::Status Journal::Replay(uint64_t after, Visitor visit) {
@@ -143,7 +128,7 @@ absl::Status Journal::CutAfter(uint64_t last) {
   const MutexLock sync_lock(sync_mutex_);
   // The mark goes first, since a journal that ends before it does not open.
   synced_ = std::min(synced_, last);
-  EMBER_RETURN_IF_ERROR(mark_.WriteAt(0, {EncodeMark(synced_)}));
+  EMBER_RETURN_IF_ERROR(mark_.Write(synced_));
   EMBER_RETURN_IF_ERROR(mark_.Sync());
   MutexLock lock(mutex_);
   const size_t kept = std::ranges::upper_bound(segments_, last, {}, &Segment::first_sequence) - segments_.begin();
@@ -246,7 +231,7 @@ void Journal::RaiseMark(uint64_t sequence) {
   if (sequence <= synced_) return;
   synced_ = sequence;
   // The records are durable either way. A stale mark only makes damage to them look like a torn tail.
-  const absl::Status marked = mark_.WriteAt(0, {EncodeMark(synced_)});
+  const absl::Status marked = mark_.Write(synced_);
   LOG_IF(WARNING, !marked.ok()) << marked.message();
 }
 

@@ -13,6 +13,7 @@
 #include "common/mutex.h"
 #include "server/storage/file.h"
 #include "server/storage/frame.h"
+#include "server/storage/sync_mark.h"
 
 namespace emberps::server {
 
@@ -71,7 +72,7 @@ class Journal {
     bool entry_unsynced = false;
   };
 
-  Journal(File folder, File mark, uint64_t synced, std::deque<std::shared_ptr<Segment>> segments);
+  Journal(File folder, SyncMark mark, std::deque<std::shared_ptr<Segment>> segments);
 
   absl::Status CutTail(size_t segment_number, uint64_t offset);
   absl::Status SyncSegments() ABSL_EXCLUSIVE_LOCKS_REQUIRED(sync_mutex_);
@@ -79,13 +80,13 @@ class Journal {
   void RaiseMark(uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(sync_mutex_);
 
   const File folder_;
-  // Holds `synced_`. It is written after each sync and not synced itself, so it may understate but never overstates.
-  const File mark_;
 
   // Held through Release.
   Mutex release_mutex_ ABSL_ACQUIRED_BEFORE(sync_mutex_);
   // Held through a sync.
   Mutex sync_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  // Holds `synced_`. It is written after each sync and not synced itself, so it may understate but never overstates.
+  SyncMark mark_ ABSL_GUARDED_BY(sync_mutex_);
   uint64_t synced_ ABSL_GUARDED_BY(sync_mutex_);
 
   mutable Mutex mutex_;

@@ -132,6 +132,22 @@ TEST_F(JournalTest, ASegmentUnderAnotherNameIsReported) {
   EXPECT_ERROR(Reopen(), kDataLoss, "record 1 stands in place of 2");
 }
 
+TEST_F(JournalTest, AMarkWithOneSoundCopyStillTellsDamageFromATornTail) {
+  AppendSegment(1, 3);
+  ASSERT_OK(journal_->Sync(3));
+  const std::string mark = FileContent(folder_.path() / "SYNCED");
+  const std::string whole = FileContent(Segment(1));
+  const std::string copy = mark.substr(mark.size() / 2);
+  const std::string torn = "torn" + copy.substr(4);
+  for (const std::string& left : {torn + copy, copy + torn, copy}) {
+    Overwrite(folder_.path() / "SYNCED", left);
+    Overwrite(Segment(1), whole);
+    EXPECT_OK(Reopen());
+    Overwrite(Segment(1), whole.substr(0, whole.size() - 1));
+    EXPECT_ERROR(Reopen(), kDataLoss, ".log");
+  }
+}
+
 TEST_F(JournalTest, ADamagedMarkIsReported) {
   Overwrite(folder_.path() / "SYNCED", "");
   EXPECT_ERROR(Reopen(), kDataLoss, "SYNCED");
