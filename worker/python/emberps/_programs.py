@@ -8,7 +8,7 @@ from typing import NoReturn
 
 # Debian 12's packages. tests/packaging/check_python.sh compares them with what is linked.
 _LIBRARIES = (
-    "libabsl20220623 libc-ares2 libgoogle-glog0v6 libgrpc++1.51 libgrpc29 libhwy1 "
+    "libabsl20220623 libc-ares2 libcsv3 libgoogle-glog0v6 libgrpc++1.51 libgrpc29 libhwy1 "
     "libprometheus-cpp-core1.0 libprotobuf32 libre2-9 librocksdb7.8 libssl3 libxxhash0 zlib1g"
 )
 
