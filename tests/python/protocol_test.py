@@ -1,4 +1,4 @@
-"""Follows docs/protocol.md with stock grpcio, in a process that never imports emberps."""
+"""Follows the client of docs/formats.md with stock grpcio, in a process that never imports emberps."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from support import PATIENCE_S, ROOT
 
 
 def block(language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs/protocol.md").read_text(), re.DOTALL)[1]
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.DOTALL)[1]
 
 
 def test_a_generated_client_looks_rows_up(ps, servers, tmp_path):
