@@ -1,11 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
-project(emberps VERSION 0.1.0 DESCRIPTION "A parameter server for large embedding tables" LANGUAGES C CXX)
+project(emberps VERSION 0.1.0 DESCRIPTION "A parameter server for large embedding tables" LANGUAGES NONE)
 
 option(EMBERPS_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(EMBERPS_BUILD_PYTHON "Build the Python package" OFF)
 option(EMBERPS_BUILD_PEERS "Build ps_peers, which measures other stores for comparison" OFF)
 option(EMBERPS_INSTALL "Define what `cmake --install` and `cpack` hold" ${PROJECT_IS_TOP_LEVEL})
 
+include(cmake/missing.cmake)
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)

@@ -1,24 +1,15 @@
-# Stops with the command that installs all that a build needs, and the other arguments.
-function(emberps_missing what)
-  file(STRINGS ${PROJECT_SOURCE_DIR}/scripts/packages.txt packages REGEX "^build ")
-  list(TRANSFORM packages REPLACE "^build " "")
-  string(JOIN " " packages ${packages} ${ARGN})
-  message(FATAL_ERROR "Ember cannot find ${what}. On Debian 12, run:\n  sudo apt-get install ${packages}")
-endfunction()
-
 find_package(Threads REQUIRED)
 find_package(PkgConfig QUIET)
 find_package(absl QUIET)
 find_package(Protobuf QUIET)
 find_package(ZLIB QUIET)
+find_package(glog QUIET CONFIG)
 find_package(Eigen3 QUIET NO_MODULE)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin)
 find_library(CSV_LIBRARY csv)
-find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS ${CMAKE_SYSTEM_PREFIX_PATH} PATH_SUFFIXES share/grpc-proto)
 pkg_check_modules(crypto QUIET IMPORTED_TARGET libcrypto)
 pkg_check_modules(ssl QUIET IMPORTED_TARGET libssl)
 pkg_check_modules(prometheus QUIET IMPORTED_TARGET prometheus-cpp-core)
-pkg_check_modules(glog QUIET IMPORTED_TARGET libglog)
 pkg_check_modules(hwy QUIET IMPORTED_TARGET libhwy)
 pkg_check_modules(rocksdb QUIET IMPORTED_TARGET rocksdb)
 pkg_check_modules(xxhash QUIET IMPORTED_TARGET libxxhash)
@@ -29,7 +20,7 @@ unset(ENV{PKG_CONFIG_MAXIMUM_TRAVERSE_DEPTH})
 
 set(missing "")
 foreach(found PkgConfig_FOUND absl_FOUND Protobuf_FOUND Protobuf_PROTOC_EXECUTABLE ZLIB_FOUND Eigen3_FOUND
-              GRPC_CPP_PLUGIN CSV_LIBRARY GRPC_PROTO_DIR crypto_FOUND ssl_FOUND prometheus_FOUND
+              GRPC_CPP_PLUGIN CSV_LIBRARY crypto_FOUND ssl_FOUND prometheus_FOUND
               grpc_FOUND glog_FOUND hwy_FOUND rocksdb_FOUND xxhash_FOUND)
   if(NOT ${found})
     string(REPLACE _FOUND "" name ${found})

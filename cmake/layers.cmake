@@ -63,3 +63,20 @@ function(emberps_generated target)
   target_compile_options(${target} PRIVATE -O1 -w
     $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=address,undefined,fuzzer-no-link>)
 endfunction()
+
+# A library of the current folder's .proto files of those names, which describe other projects' services.
+function(emberps_foreign_protos target)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+  file(MAKE_DIRECTORY ${generated})
+  add_library(${target} STATIC)
+  foreach(name ${ARGN})
+    add_custom_command(
+      OUTPUT ${generated}/${name}.pb.cc ${generated}/${name}.pb.h
+      COMMAND protobuf::protoc -I${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated} ${name}.proto
+      DEPENDS ${name}.proto)
+    target_sources(${target} PRIVATE ${generated}/${name}.pb.cc)
+  endforeach()
+  target_include_directories(${target} SYSTEM PUBLIC ${generated})
+  target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
+  emberps_generated(${target})
+endfunction()

@@ -1,7 +1,5 @@
 #include "common/table_spec.h"
 
-#include <google/protobuf/stubs/common.h>
-
 #include <limits>
 #include <numeric>
 
@@ -187,10 +185,7 @@ std::string WayToRedefine(const v1::TableSpec& stored, const v1::TableSpec& aske
 }  // namespace
 
 absl::Status ValidateName(absl::string_view what, absl::string_view name) {
-  if (!name.empty() && name.size() <= kMaxNameBytes &&
-      google::protobuf::internal::IsStructurallyValidUTF8(name.data(), static_cast<int>(name.size()))) {
-    return absl::OkStatus();
-  }
+  if (!name.empty() && name.size() <= kMaxNameBytes && IsUtf8(name)) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("a ", what, "'s name must be 1 to ", kMaxNameBytes, " bytes of UTF-8, but is ", Quoted(name)));
 }

@@ -9,6 +9,9 @@
 
 namespace emberps {
 
+// Whether protobuf takes `text` in a string field.
+bool IsUtf8(absl::string_view text);
+
 // Users' text as it appears in a message or a log: in quotes, on one line, and cut short if it is very long.
 inline std::string Quoted(absl::string_view text) {
   constexpr size_t kLongest = 300;

@@ -1,6 +1,6 @@
 #include "common/transport.h"
 
-#include <grpc/impl/codegen/grpc_types.h>
+#include <grpc/grpc.h>
 
 #include "absl/synchronization/mutex.h"
 #include "common/limits.h"

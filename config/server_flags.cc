@@ -18,6 +18,7 @@
 #include "common/status.h"
 #include "common/table_spec.h"
 #include "common/text.h"
+#include "common/text_proto.h"
 #include "config/addresses.h"
 #include "config/cluster_flags.h"
 #include "config/command_line.h"
@@ -61,14 +62,6 @@ SIGTERM or SIGINT writes everything back and stops it.
 A flag beats the environment, which beats --config. POD_IP and PADDLE_PORT set --listen, and their
 place in EMBERPS_SERVERS or PADDLE_PSERVERS_IP_PORT_LIST sets --shard.)";
 
-class FirstError : public google::protobuf::io::ErrorCollector {
- public:
-  void AddError(int line, int /*column*/, const std::string& message) override {
-    if (text.empty()) text = absl::StrCat(line + 1, ": ", message);
-  }
-  std::string text;
-};
-
 absl::StatusOr<v1::ServerConfig> ReadConfig(const std::string& path) {
   std::ifstream file(path);
   std::stringstream text;
@@ -77,15 +70,13 @@ absl::StatusOr<v1::ServerConfig> ReadConfig(const std::string& path) {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot read ", Quoted(path), ": ", std::generic_category().message(errno)));
   }
-  FirstError error;
   google::protobuf::TextFormat::Parser parser;
-  parser.RecordErrorsTo(&error);
   google::protobuf::TextFormat::ParseInfoTree locations;
   parser.WriteLocationsTo(&locations);
   v1::ServerConfig config;
-  if (!parser.ParseFromString(std::string(absl::StripPrefix(text.str(), "\xEF\xBB\xBF")), &config)) {
-    return absl::InvalidArgumentError(absl::StrCat(path, ":", error.text));
-  }
+  const absl::Status parsed =
+      ParseTextProto(parser, std::string(absl::StripPrefix(text.str(), "\xEF\xBB\xBF")), config);
+  if (!parsed.ok()) return absl::InvalidArgumentError(absl::StrCat(path, ":", parsed.message()));
   absl::flat_hash_set<std::string> names;
   for (int i = 0; i < config.tables_size(); ++i) {
     const int line = locations.GetLocation(v1::ServerConfig::descriptor()->FindFieldByName("tables"), i).line;

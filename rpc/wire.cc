@@ -1,7 +1,8 @@
 #include "rpc/wire.h"
 
-#include <grpcpp/impl/codegen/proto_utils.h>
+#include <google/protobuf/message_lite.h>
 #include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/proto_buffer_reader.h>
 
 #include "absl/container/inlined_vector.h"
 #include "common/serialized_message.h"
@@ -26,7 +27,12 @@ grpc::ByteBuffer ToWire(const std::shared_ptr<const MessageLite>& message) {
 }
 
 bool FromWire(grpc::ByteBuffer& bytes, MessageLite& message) {
-  return grpc::SerializationTraits<MessageLite>::Deserialize(&bytes, &message).ok();
+  const bool parsed = [&] {
+    grpc::ProtoBufferReader reader(&bytes);
+    return reader.status().ok() && message.ParseFromZeroCopyStream(&reader);
+  }();
+  bytes.Clear();
+  return parsed;
 }
 
 }  // namespace emberps

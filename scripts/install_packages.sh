@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: install_packages.sh GROUP...
-# Installs what is missing from those groups of packages.txt. Elsewhere than on Debian 12 it only lists them.
+# Installs what is missing from those groups of packages.txt. Elsewhere than on Debian 12 or 13 it only lists them.
 set -euo pipefail
 exec >&2
 
@@ -12,8 +12,9 @@ while read -r group package; do
 done <"$(dirname "${BASH_SOURCE[0]}")/packages.txt"
 ((${#missing[@]} > 0)) || exit 0
 
-if ! grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release; then
-  echo "dev: this is not Debian 12, so nothing is installed. Ember needs this system's equivalents of: ${missing[*]}"
+if ! grep -Eqsx 'VERSION_CODENAME=(bookworm|trixie)' /etc/os-release; then
+  echo "dev: this is not Debian 12 or 13, so nothing is installed. Ember needs this system's equivalents of:" \
+    "${missing[*]}"
   exit 0
 fi
 

@@ -7,6 +7,7 @@
 
 #include "common/status.h"
 #include "common/text.h"
+#include "common/text_proto.h"
 
 namespace emberps::server {
 namespace {
@@ -19,11 +20,7 @@ absl::StatusOr<v1::MemberState> ReadMemberState(const std::filesystem::path& pat
   v1::MemberState state;
   if (absl::IsNotFound(text.status())) return state;
   EMBER_RETURN_IF_ERROR(text.status());
-  google::protobuf::TextFormat::Parser parser;
-  // A newer format may have more fields, and should be refused for its version.
-  parser.AllowUnknownField(true);
-  const google::protobuf::LogSilencer silence;
-  if (!parser.ParseFromString(*text, &state) || state.format_version() == 0 || state.id() == 0) {
+  if (!ParseStoredTextProto(*text, state) || state.format_version() == 0 || state.id() == 0) {
     return absl::DataLossError(Quoted(path.string()) + " is damaged; without it, the server joins as a new member");
   }
   if (state.format_version() <= kMemberFormat) return state;

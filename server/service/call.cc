@@ -71,7 +71,7 @@ absl::Status Call::Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& req
   }
   EMBER_RETURN_IF_ERROR(Reserve(size + fields * kBytesPerField));
   if (FromWire(bytes, request)) return absl::OkStatus();
-  return absl::InvalidArgumentError("the request is not a valid " + request.GetDescriptor()->name());
+  return absl::InvalidArgumentError(absl::StrCat("the request is not a valid ", request.GetDescriptor()->name()));
 }
 
 absl::Status Call::Serialize(const std::shared_ptr<const google::protobuf::Message>& reply, grpc::ByteBuffer& bytes) {

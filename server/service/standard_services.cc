@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "common/text.h"
-#include "grpc/health/v1/health.pb.h"
-#include "grpc/reflection/v1alpha/reflection.pb.h"
+#include "health.pb.h"
+#include "reflection.pb.h"
 
 namespace emberps::server {
 namespace {

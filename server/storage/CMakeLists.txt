@@ -1,1 +1,1 @@
-emberps_layer(emberps_storage PUBLIC emberps_config PkgConfig::glog PRIVATE PkgConfig::rocksdb)
+emberps_layer(emberps_storage PUBLIC emberps_config glog::glog PRIVATE PkgConfig::rocksdb)

@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <glog/logging.h>
-#include <google/protobuf/text_format.h>
 
 #include "common/status.h"
 #include "common/text.h"
+#include "common/text_proto.h"
 #include "emberps_v1/stored.pb.h"
 #include "server/storage/journal.h"
 
@@ -20,12 +20,8 @@ constexpr const char* kKeepFile = "KEEP";
 
 absl::StatusOr<v1::Identity> ReadIdentity(const std::filesystem::path& directory) {
   EMBER_ASSIGN_OR_RETURN(const std::string text, ReadFile(directory / kIdentityFile));
-  google::protobuf::TextFormat::Parser parser;
-  // A newer format may have more fields, and should be refused for its version.
-  parser.AllowUnknownField(true);
-  const google::protobuf::LogSilencer silence;
   v1::Identity identity;
-  if (!parser.ParseFromString(text, &identity) || identity.format_version() == 0) {
+  if (!ParseStoredTextProto(text, identity) || identity.format_version() == 0) {
     return absl::DataLossError(absl::StrCat("its ", kIdentityFile, " file is damaged"));
   }
   if (identity.format_version() > kFormatVersion) {

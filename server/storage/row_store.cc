@@ -17,6 +17,7 @@
 #include "server/storage/file.h"
 #include "server/storage/store/data_block.h"
 #include "server/storage/store/fallback_filters.h"
+#include "server/storage/store/open_db.h"
 
 namespace emberps::server {
 namespace {
@@ -62,8 +63,21 @@ rocksdb::ColumnFamilyOptions RowOptions(const rocksdb::CompactionFilter* filter,
   options.compression = rocksdb::kNoCompression;  // Trained floats hardly compress.
   options.disable_auto_compactions = true;
   options.num_levels = kStoreLevels;
+  // From release 8.4 on, RocksDB would otherwise move files to other levels when it opens.
+  options.level_compaction_dynamic_level_bytes = false;
   options.sst_partitioner_factory = Compactor::NewPartitioners();
   options.compaction_filter = filter;
+  return options;
+}
+
+// A newer RocksDB's defaults would write files that an older one cannot read.
+rocksdb::ColumnFamilyOptions MetadataOptions() {
+  rocksdb::BlockBasedTableOptions table;
+  PinBlockFormat(table);
+  rocksdb::ColumnFamilyOptions options;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  options.compression = rocksdb::kSnappyCompression;
+  options.level_compaction_dynamic_level_bytes = false;
   return options;
 }
 
@@ -97,15 +111,16 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
       RowOptions(store->tombstone_filter_.get(), *store->indexes_, store->block_cache_, store->filters_);
   // The metadata's column family is named "notes" on disk.
   std::vector<rocksdb::ColumnFamilyHandle*> families;
-  rocksdb::DB* db = nullptr;
-  EMBER_RETURN_IF_ERROR(FromRocksDb(rocksdb::DB::Open(
-      options, path, {{rocksdb::kDefaultColumnFamilyName, row_options}, {"notes", {}}}, &families, &db)));
-  store->db_.reset(db);
+  EMBER_RETURN_IF_ERROR(FromRocksDb(OpenDb(store->db_, [&](auto* db) {
+    return rocksdb::DB::Open(
+        options, path, {{rocksdb::kDefaultColumnFamilyName, row_options}, {"notes", MetadataOptions()}}, &families, db);
+  })));
+  rocksdb::DB& db = *store->db_;
   store->rows_.reset(families[0]);
   store->metadata_.reset(families[1]);
-  store->files_.emplace(*db, *store->rows_, *store->block_cache_, *store->filters_, *store->indexes_, slice_bytes,
+  store->files_.emplace(db, *store->rows_, *store->block_cache_, *store->filters_, *store->indexes_, slice_bytes,
                         kIndexBytes);
-  store->compactor_.emplace(*store->env_, *db, *store->rows_, *store->indexes_, *store->files_);
+  store->compactor_.emplace(*store->env_, db, *store->rows_, *store->indexes_, *store->files_);
   return store;
 }
 

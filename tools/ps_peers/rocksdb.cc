@@ -15,6 +15,7 @@
 
 #include "common/deadline.h"
 #include "common/status.h"
+#include "server/storage/store/open_db.h"
 #include "tools/ps_bench/id_source.h"
 #include "tools/ps_peers/adagrad.h"
 #include "tools/ps_peers/key_value_peer.h"
@@ -70,10 +71,8 @@ class RocksDb : public KeyValuePeer {
 
   absl::Status Open(uint64_t memory_bytes) {
     EMBER_RETURN_IF_ERROR(folder_.Create());
-    rocksdb::DB* db = nullptr;
-    EMBER_RETURN_IF_ERROR(Check(rocksdb::DB::Open(TunedOptions(memory_bytes, row_bytes()), folder_.path(), &db)));
-    db_.reset(db);
-    return absl::OkStatus();
+    return Check(server::OpenDb(
+        db_, [&](auto* db) { return rocksdb::DB::Open(TunedOptions(memory_bytes, row_bytes()), folder_.path(), db); }));
   }
 
   // One file for each range of ids. They do not overlap, so all go to the last level and need no compaction.

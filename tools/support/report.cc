@@ -15,9 +15,9 @@
 namespace emberps {
 
 std::string JsonString(absl::string_view text) {
-  const google::protobuf::LogSilencer silence;
   google::protobuf::StringValue value;
-  value.set_value(std::string(text));
+  // A path need not be UTF-8, and JSON must be.
+  value.set_value(IsUtf8(text) ? std::string(text) : absl::CHexEscape(text));
   std::string json;
   return google::protobuf::util::MessageToJsonString(value, &json).ok() ? json : "null";
 }

@@ -1,6 +1,6 @@
 find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
 if(NOT Python_FOUND)
-  emberps_missing("Python 3.10 or later with its headers" python3-dev)
+  emberps_missing("Python 3.10 or later with its headers")
 endif()
 find_package(pybind11 2.10 CONFIG REQUIRED)
 
@@ -19,7 +19,7 @@ if(GRPC_ARCHIVE)
     LINKER:--whole-archive,${folder}/libgrpc++.a,${GRPC_ARCHIVE},--no-whole-archive,--as-needed)
   target_link_libraries(emberps_python PRIVATE ${grpc_STATIC_LIBRARIES})
 endif()
-add_dependencies(emberps_python ps_server ps_ctl)
+add_dependencies(emberps_python ps_server ps_ctl ps_train)
 
 # build/python holds the package as links to its source, for the tests.
 set(package ${PROJECT_BINARY_DIR}/python/emberps)
@@ -30,8 +30,10 @@ foreach(entry ${entries} torch)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/emberps/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/scripts/packages.txt ${package}/packages.txt SYMBOLIC)
 
 if(SKBUILD)
   install(TARGETS emberps_python DESTINATION emberps COMPONENT python)
-  install(TARGETS ps_server ps_ctl DESTINATION emberps/bin COMPONENT python)
+  install(TARGETS ps_server ps_ctl ps_train DESTINATION emberps/bin COMPONENT python)
+  install(FILES ${PROJECT_SOURCE_DIR}/scripts/packages.txt DESTINATION emberps COMPONENT python)
 endif()

@@ -26,10 +26,9 @@ absl::StatusOr<std::string> DefinitionToJson(const SparseSpec& spec) {
 }
 
 absl::StatusOr<SparseSpec> DefinitionFromJson(absl::string_view json) {
-  const google::protobuf::LogSilencer silence;
   v1::TableSpec spec;
   if (const auto status = google::protobuf::util::JsonStringToMessage(std::string(json), &spec); !status.ok()) {
-    return absl::InvalidArgumentError("the table's definition is malformed: " + Quoted(status.message().ToString()));
+    return absl::InvalidArgumentError("the table's definition is malformed: " + Quoted(std::string(status.message())));
   }
   EMBER_RETURN_IF_ERROR(ValidateSpec(spec));
   if (IsDense(spec)) return absl::InvalidArgumentError("the definition is of a dense table");

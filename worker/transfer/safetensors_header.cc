@@ -85,10 +85,9 @@ absl::StatusOr<SafetensorsHeader> SafetensorsHeader::Read(std::istream& file, ui
   if (kLengthBytes + length > file_bytes || !file.read(json.data(), std::ssize(json))) {
     return absl::InvalidArgumentError("it ends within its header, so it is truncated");
   }
-  const google::protobuf::LogSilencer silence;
   Struct members;
   if (const auto status = google::protobuf::util::JsonStringToMessage(json, &members); !status.ok()) {
-    return absl::InvalidArgumentError("its header is not a JSON object: " + Quoted(status.message().ToString()));
+    return absl::InvalidArgumentError("its header is not a JSON object: " + Quoted(std::string(status.message())));
   }
   SafetensorsHeader header{.bytes = kLengthBytes + length};
   for (const auto& [name, value] : members.fields()) {

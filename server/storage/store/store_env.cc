@@ -108,8 +108,8 @@ rocksdb::Status StoreEnv::ChangeFiles(rocksdb::DB& db, absl::FunctionRef<rocksdb
   rocksdb::Status status = change();
   if (!status.ok() || files_->manifest_failures != failures) return status;
   if (files_->outlived_failures.exchange(failures) == failures) return status;
-  // RocksDB stopped deleting obsolete files at the error. This also sweeps up those that were kept.
-  const rocksdb::Status enabled = db.EnableFileDeletions(/*force=*/true);
+  // RocksDB 7.8 stopped deleting obsolete files at the error. This also sweeps up those that were kept.
+  const rocksdb::Status enabled = db.EnableFileDeletions();
   LOG_IF(WARNING, !enabled.ok()) << "RocksDB: " << enabled.ToString();
   return status;
 }

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "absl/strings/match.h"
-#include "grpc/health/v1/health.pb.h"
+#include "health.pb.h"
 #include "tests/faults/faulty_disk.h"
 #include "tests/server/service/clients.h"
 

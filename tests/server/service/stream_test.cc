@@ -9,7 +9,7 @@
 #include "common/refusal.h"
 #include "common/service_limits.h"
 #include "emberps_v1/service.grpc.pb.h"
-#include "grpc/health/v1/health.pb.h"
+#include "health.pb.h"
 #include "tests/server/service/clients.h"
 
 namespace emberps {

@@ -12,6 +12,7 @@
 #include <set>
 #include <thread>
 
+#include "server/storage/store/open_db.h"
 #include "tests/server/storage/row_store_fixture.h"
 
 namespace emberps::server {
@@ -212,9 +213,8 @@ TEST_F(RowStoreTest, LevelsOfFormatVersion1AreReadAtOnceAndBecomeIndexedStacks) 
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.create_if_missing = true;
   options.disable_auto_compactions = true;
-  rocksdb::DB* opened = nullptr;
-  ASSERT_TRUE(rocksdb::DB::Open(options, folder_.path(), &opened).ok());
-  std::unique_ptr<rocksdb::DB> old(opened);
+  std::unique_ptr<rocksdb::DB> old;
+  ASSERT_TRUE(OpenDb(old, [&](auto* out) { return rocksdb::DB::Open(options, folder_.path(), out); }).ok());
   uint64_t sequence = 0;
   for (const auto& [level, count] : {std::pair(6, 8000), {5, 2000}, {4, 500}, {1, 100}, {0, 200}, {0, 50}}) {
     Rows rows = TableRows(4, 0, count, ++sequence);

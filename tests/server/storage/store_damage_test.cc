@@ -5,6 +5,7 @@
 
 #include "common/refusal.h"
 #include "server/storage/store/fallback_filters.h"
+#include "server/storage/store/open_db.h"
 #include "tests/server/storage/row_store_fixture.h"
 
 namespace emberps::server {
@@ -228,9 +229,8 @@ TEST_F(StoreDamageTest, DamageInLevel0StopsWriteBackAndSaysSo) {
   rocksdb::Options options;
   options.create_if_missing = true;
   options.compression = rocksdb::kNoCompression;
-  rocksdb::DB* opened = nullptr;
-  ASSERT_TRUE(rocksdb::DB::Open(options, folder_.path(), &opened).ok());
-  std::unique_ptr<rocksdb::DB> old(opened);
+  std::unique_ptr<rocksdb::DB> old;
+  ASSERT_TRUE(OpenDb(old, [&](auto* out) { return rocksdb::DB::Open(options, folder_.path(), out); }).ok());
   for (const auto& [key, row] : TableRows(4, 100, 500, 1))
     ASSERT_TRUE(old->Put({}, EncodedKey(KeyOf(key)).bytes(), row).ok());
   ASSERT_TRUE(old->Flush({}).ok());
@@ -250,9 +250,8 @@ TEST_F(StoreDamageTest, AFileWhosePropertiesCannotBeReadCostsNoOtherItsIndex) {
   options.num_levels = kStoreLevels;
   options.max_open_files = 20;
   options.table_cache_numshardbits = 0;
-  rocksdb::DB* opened = nullptr;
-  ASSERT_TRUE(rocksdb::DB::OpenForReadOnly(options, folder_.path(), &opened).ok());
-  const std::unique_ptr<rocksdb::DB> db(opened);
+  std::unique_ptr<rocksdb::DB> db;
+  ASSERT_TRUE(OpenDb(db, [&](auto* out) { return rocksdb::DB::OpenForReadOnly(options, folder_.path(), out); }).ok());
   FlipBit(path, Must(ReadFile(path)).rfind(IndexLink::kProperty));
   const std::shared_ptr<rocksdb::Cache> cache = rocksdb::NewLRUCache(0);
   FallbackFilters filters;

@@ -1,0 +1,10 @@
+# Stops with the command that installs all that this build needs.
+function(emberps_missing what)
+  file(STRINGS ${PROJECT_SOURCE_DIR}/scripts/packages.txt packages REGEX "^build ")
+  list(TRANSFORM packages REPLACE "^build " "")
+  if(EMBERPS_BUILD_PYTHON)
+    list(APPEND packages python3-dev)
+  endif()
+  list(JOIN packages " " packages)
+  message(FATAL_ERROR "Ember cannot find ${what}. On Debian 12 or 13, run:\n  sudo apt-get install ${packages}")
+endfunction()
