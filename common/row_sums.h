@@ -31,7 +31,6 @@ class RowSums {
   // Leaves the tallies alone.
   void Divide(size_t divisor);
 
-  size_t dim() const { return dim_; }
   std::span<const uint64_t> ids() const { return index_.ids(); }
   // One row for each of ids().
   std::span<const float> rows() const { return Unpacked<float>(rows_); }

@@ -24,11 +24,8 @@ constexpr size_t kMaxUnlisted = 8;
 
 class Discovery {
  public:
-  enum class Goal { kAnyMap, kMemberPerShard };
-
-  Discovery(const std::vector<std::string>& listed, const Connector& connector, const DiscoveryOptions& options,
-            Goal goal)
-      : options_(options), goal_(goal), found_{connector, listed, {}, options.only, {}}, lane_(connector) {
+  Discovery(const std::vector<std::string>& listed, const Connector& connector, const DiscoveryOptions& options)
+      : options_(options), found_{connector, listed, {}, options.only, {}}, lane_(connector) {
     for (const std::string& entry : listed) {
       const std::vector<std::string> replicas = ReplicasOf(entry);
       for (const std::string& address : replicas) Add(address, replicas.size(), /*listed=*/true);
@@ -139,7 +136,7 @@ class Discovery {
                                                         " shards, so there is no shard ", options_.only->ToString()));
     }
     missing_ = MissingShard(map);
-    done_ = goal_ == Goal::kAnyMap || !missing_;
+    done_ = !missing_;
     for (const v1::LocateReply::Member& member : map.members()) {
       if (done_ || unlisted_ >= kMaxUnlisted) break;
       if (ParseAddress(member.address()).ok()) Add(member.address(), /*replicas=*/1, /*listed=*/false);
@@ -182,7 +179,6 @@ class Discovery {
   }
 
   const DiscoveryOptions& options_;
-  const Goal goal_;
   Directory found_;
   std::map<std::string, Candidate> candidates_;
   size_t unlisted_ = 0;
@@ -200,14 +196,7 @@ class Discovery {
 
 absl::StatusOr<Directory> Discover(const std::vector<std::string>& listed, const Connector& connector,
                                    const DiscoveryOptions& options) {
-  return Discovery(listed, connector, options, Discovery::Goal::kMemberPerShard).Run();
-}
-
-absl::StatusOr<std::optional<v1::LocateReply>> LocateCluster(const std::vector<std::string>& listed,
-                                                             const Connector& connector, const RetryPolicy& policy) {
-  const DiscoveryOptions options{.policy = policy};
-  EMBER_ASSIGN_OR_RETURN(Directory found, Discovery(listed, connector, options, Discovery::Goal::kAnyMap).Run());
-  return std::move(found.map);
+  return Discovery(listed, connector, options).Run();
 }
 
 }  // namespace emberps

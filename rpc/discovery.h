@@ -47,9 +47,4 @@ struct DiscoveryOptions {
 absl::StatusOr<Directory> Discover(const std::vector<std::string>& listed, const Connector& connector,
                                    const DiscoveryOptions& options);
 
-// The first map that a listed server gives, even if shards are missing from it. Nothing for a fixed list.
-// DEADLINE_EXCEEDED if no server answers.
-absl::StatusOr<std::optional<v1::LocateReply>> LocateCluster(const std::vector<std::string>& listed,
-                                                             const Connector& connector, const RetryPolicy& policy);
-
 }  // namespace emberps

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/refusal.h"
+#include "server/failover/reconciliation.h"
 #include "server/failover/shard_record.h"
 
 namespace emberps::server {

@@ -6,7 +6,6 @@
 
 #include "absl/status/statusor.h"
 #include "server/failover/primary.h"
-#include "server/failover/reconciliation.h"
 #include "server/failover/record_tracker.h"
 #include "server/failover/rescale.h"
 #include "server/failover/standby.h"

@@ -3,8 +3,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "common/deadline.h"
 #include "emberps_v1/failover.pb.h"
-#include "server/failover/protocol.h"
 
 namespace emberps::server {
 

@@ -4,7 +4,6 @@
 
 #include "common/limits.h"
 #include "common/random_id.h"
-#include "common/status.h"
 #include "common/text.h"
 #include "common/transport.h"
 

@@ -344,7 +344,6 @@ void ClusterMember::Locate(const ClusterMap& map, v1::LocateReply& reply) const 
   reply.set_cluster(replica_.options().cluster->name);
   reply.set_own_shard(shard.index);
   reply.set_own_num_shards(shard.count);
-  reply.set_run(options_.run);
   const v1::ShardRecord record = member_->Ask([&](const Member& member) {
     reply.set_leads_term(member.active_term());
     return member.record();

@@ -1,6 +1,5 @@
 #include "server/rescale/digest.h"
 
-#include "common/refusal.h"
 #include "common/service_limits.h"
 #include "common/status.h"
 

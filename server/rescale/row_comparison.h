@@ -19,7 +19,6 @@ class RowComparison {
 
   // Returns when the rows are known to be equal. DATA_LOSS, naming the table, if they differ.
   absl::Status Run();
-  bool passed() const { return passed_; }
 
   // Call it before each of the feed's records is imported.
   absl::Status OnRecord(const LogEntry& entry);

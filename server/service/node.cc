@@ -18,7 +18,7 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Open(const ServerOptions& options,
     return absl::FailedPreconditionError(
         "the data directory has been used with --serve; to train, give an empty one and --restore");
   }
-  EMBER_RETURN_IF_ERROR(member ? node->Join(*std::move(member)) : node->Start(options, node->replica_.data_dir()));
+  EMBER_RETURN_IF_ERROR(member ? node->Join(*std::move(member)) : node->Start());
   return node;
 }
 
@@ -33,7 +33,9 @@ absl::Status Node::Join(ClusterMember::Options options) {
   return member_->Start();
 }
 
-absl::Status Node::Start(const ServerOptions& options, const DataDir& data_dir) {
+absl::Status Node::Start() {
+  const ServerOptions& options = replica_.options();
+  const DataDir& data_dir = replica_.data_dir();
   EMBER_RETURN_IF_ERROR(MemberFile::CheckAbsent(data_dir));
   checkpoints_.emplace(replica_, /*leadership=*/nullptr);
   if (!options.serve.empty()) {

@@ -49,7 +49,7 @@ class Node {
 
   Node(const ServerOptions& options, DataDir data_dir) : replica_(options, std::move(data_dir)) {}
 
-  absl::Status Start(const ServerOptions& options, const DataDir& data_dir);
+  absl::Status Start();
   absl::Status Join(ClusterMember::Options options);
   absl::Status CheckpointAsMember(const v1::CheckpointRequest& request, v1::CheckpointReply& reply, Deadline deadline);
   absl::StatusOr<View> ViewOf(uint64_t origin);

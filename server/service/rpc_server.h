@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "config/access_options.h"
+#include "config/credentials.h"
 #include "server/service/gate.h"
 
 namespace emberps::server {

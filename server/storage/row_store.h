@@ -13,7 +13,6 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "common/deadline.h"
 #include "server/storage/row.h"
 #include "server/storage/store/compactor.h"
 #include "server/storage/store/point_read.h"

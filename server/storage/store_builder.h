@@ -23,7 +23,7 @@ class StoreBuilder {
   absl::Status Add(const RowKey& key, absl::string_view row);
   RowCounts CountsOf(uint32_t key_prefix) { return counts_[key_prefix]; }
   // Makes the rows durable, atomically with the metadata. No row may follow.
-  absl::Status Commit(const RowStore::Metadata& metadata = {});
+  absl::Status Commit(const RowStore::Metadata& metadata);
 
   // After Commit: makes a new state one that Database::Open recovers from `point`, and closes it.
   absl::Status Seal(const v1::RecoveryPoint& point);

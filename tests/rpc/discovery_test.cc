@@ -82,7 +82,6 @@ TEST(DiscoveryTest, AShardWithoutMembersFailsOnlyThoseWhoNeedIt) {
   RpcClient client(Must(Find({member.address()}, {kNoHurry, Shard{1, 2}})));
   ASSERT_EQ(client.size(), 1);
   EXPECT_EQ(client.link(0).address(), member.address());
-  EXPECT_EQ(Must(LocateCluster({member.address()}, client.connector(), kNoHurry)).value().members_size(), 1);
 }
 
 TEST(DiscoveryTest, AWorkerAndAToolNeedOnlyAStandbysAddress) {

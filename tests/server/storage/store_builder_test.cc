@@ -34,7 +34,7 @@ TEST_F(StoreBuilderTest, ASealedStateReplacesTheOldOneAndLoadsAsIfARoundHadWritt
   ASSERT_OK(Add(*builder, 1, 20, {9, RowKind::kAbsent}));
   ASSERT_OK(Add(*builder, 1, 30, {2, RowKind::kWaiting}));
   ASSERT_OK(Add(*builder, 2, 5));
-  ASSERT_OK(builder->Commit());
+  ASSERT_OK(builder->Commit({}));
   v1::RecoveryPoint point;
   point.set_sequence(7);
   ASSERT_OK(builder->Seal(point));
