@@ -10,16 +10,16 @@ namespace emberps::server {
 
 absl::StatusOr<Cut> Cut::ForSave(Database& database, const v1::StoredCut& save,
                                  const std::optional<v1::StoredCut>& base, const JobSteps& steps) {
-  const absl::Cleanup release = [&] { database.jobs().ReleaseSteps(); };
+  const auto release = [&] { database.jobs().ReleaseSteps(); };
+  const absl::Cleanup release_at_end = release;
   EMBER_RETURN_IF_ERROR(database.jobs().AwaitSteps(steps));
   v1::Record record;
   if (base) *record.add_cuts() = *base;
   *record.add_cuts() = save;
-  const auto release_early = [&] { database.jobs().ReleaseSteps(); };
-  absl::StatusOr<Cut> cut = At(database, record, release_early);
+  absl::StatusOr<Cut> cut = At(database, record, release);
   if (cut.ok() || !base || !database.ledger().cuts().empty()) return cut;
   record.mutable_cuts()->DeleteSubrange(0, 1);
-  return At(database, record, release_early);
+  return At(database, record, release);
 }
 
 absl::StatusOr<Cut> Cut::At(Database& database, const v1::Record& record, absl::FunctionRef<void()> on_cut) {

@@ -51,8 +51,7 @@ absl::Status ExpiryPass::DeleteCandidates(Deadline deadline) {
     change.mutable_shrink()->set_decay(1);
     change.mutable_shrink()->set_max_idle_s(table_->spec.expire_after_s());
     v1::RowBlock& block = *change.add_blocks();
-    block.mutable_table()->set_name(table_->spec.name());
-    block.mutable_table()->set_id(table_->id);
+    *block.mutable_table() = table_->Ref();
     AppendPacked<uint64_t>(*block.mutable_ids(), std::span(candidates_).last(count));
     const absl::Status committed = applier_.Commit(std::move(record), deadline).status();
     // It competes with pushes for room in the cache and on the disk, and a wait for that is no reason to give up.

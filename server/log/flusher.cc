@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include "common/status.h"
+#include "server/storage/file.h"
 
 namespace emberps::server {
 namespace {
@@ -190,8 +191,7 @@ BackgroundTask::Pause Flusher::RunRequestedRound() {
 }
 
 BackgroundTask::Pause Flusher::Tick() {
-  std::error_code unknown;  // Then the space reads as endless.
-  log_.set_free_disk_bytes(std::filesystem::space(folder_, unknown).available);
+  log_.set_free_disk_bytes(FreeDiskBytes(folder_));
   // If there is no room for it, the next change to rows is told so.
   log_.reserve().Fill().IgnoreError();
   const uint64_t appended = log_.watermarks().appended;

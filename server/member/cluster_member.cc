@@ -108,7 +108,7 @@ absl::Status ClusterMember::Close() {
   if (state_.is_open()) EMBER_RETURN_IF_ERROR(state_.Open());
   if (replica_.role() == Role::kRecovered) EMBER_RETURN_IF_ERROR(replica_.Become(Role::kFollower));
   EMBER_RETURN_IF_ERROR(WithContext(replica_.Close(), "cannot write the rows back"));
-  return file_.Store(member_->Ask([](const Member& member) { return member.state(); }), /*stopped=*/true);
+  return file_.Store(member_->state(), /*stopped=*/true);
 }
 
 BackgroundTask::Pause ClusterMember::Tick() {
@@ -131,13 +131,13 @@ BackgroundTask::Pause ClusterMember::StoreState() {
       if (replicated != 0) e.member.RecordAcknowledged((*database)->ledger().lineage(replicated).milestone());
     });
   }
-  const absl::Status stored = file_.Store(member_->Ask([](const Member& member) { return member.state(); }));
+  const absl::Status stored = file_.Store(member_->state());
   LOG_IF(WARNING, !stored.ok()) << stored.message();
   return kStorePeriod;
 }
 
 absl::Status ClusterMember::OnJoined() {
-  if (!joined_) EMBER_RETURN_IF_ERROR(file_.Store(member_->Ask([](const Member& member) { return member.state(); })));
+  if (!joined_) EMBER_RETURN_IF_ERROR(file_.Store(member_->state()));
   joined_ = true;
   storer_->Request();
   return absl::OkStatus();
@@ -200,7 +200,7 @@ absl::Status ClusterMember::Lead(const Member::Assignment& assignment) {
 
 absl::Status ClusterMember::LeadImport(const Member::Assignment& assignment, const std::stop_token& stop) {
   EMBER_RETURN_IF_ERROR(OnJoined());
-  const uint64_t set = member_->Ask([](const Member& member) { return member.state().set(); });
+  const uint64_t set = member_->state().set();
   // A stale map would name other sources. This needs no deadline: a cancellation ends the assignment.
   std::shared_ptr<const ClusterMap> map;
   while ((map = etcd_->map())->cluster.rescale().set() != set) {

@@ -90,7 +90,7 @@ std::shared_ptr<const ClusterMap> EtcdSync::map() const {
 
 absl::StatusOr<bool> EtcdSync::SendNextRequest() {
   // Only this thread makes the member draw an id or count its start.
-  const v1::MemberState state = member_.Ask([](const Member& member) { return member.state(); });
+  const v1::MemberState state = member_.state();
   if (std::pair(state.id(), state.starts()) != stored_run_) {
     // At the start a full disk must not pass for an outage of etcd.
     if (const absl::Status stored = file_.Store(state); !stored.ok()) return absl::InternalError(stored.message());

@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include "common/status.h"
+#include "server/storage/file.h"
 
 namespace emberps::server {
 namespace {
@@ -44,9 +45,9 @@ void RescaleDriver::OnImportFailed(uint64_t set, const absl::Status& cause) {
 
 void RescaleDriver::Describe(v1::RescaleStatus& status) const {
   const ServerOptions& options = replica_.options();
-  std::error_code unknown;  // Then the space reads as endless, and a folder as not there.
-  status.set_free_disk_bytes(std::filesystem::space(options.data_dir, unknown).available);
+  status.set_free_disk_bytes(FreeDiskBytes(options.data_dir));
   if (options.has_own_checkpoint_dir()) {
+    std::error_code unknown;  // Then the folder counts as not there.
     status.set_holds_checkpoints(!is_empty(options.checkpoint_dir, unknown) && !unknown);
   } else {
     status.set_checkpoint_dir(options.checkpoint_dir.string());

@@ -63,6 +63,11 @@ absl::Status SharedMember::Await(Deadline deadline, absl::FunctionRef<absl::Stat
   }
 }
 
+v1::MemberState SharedMember::state() const {
+  const MutexLock lock(mutex_);
+  return member_.state();
+}
+
 std::pair<Member::Assignment, std::stop_token> SharedMember::assignment() const {
   const MutexLock lock(mutex_);
   return {member_.assignment(), assignment_ended_.get_token()};

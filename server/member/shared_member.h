@@ -50,6 +50,7 @@ class SharedMember {
   using Done = std::function<void(absl::Status)>;
   void When(Deadline deadline, Check check, Done done);
 
+  v1::MemberState state() const;
   // The assignment, and a token that is stopped when another replaces it.
   std::pair<Member::Assignment, std::stop_token> assignment() const;
   // Stops that token, and every later one.

@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include "common/status.h"
+#include "server/storage/file.h"
 
 namespace emberps::server {
 namespace {
@@ -50,8 +51,7 @@ void Spool::TakeRecords(const std::stop_token& stop, v1::FollowRequest request) 
 
 absl::Status Spool::Append(const v1::FollowReply& reply) {
   Journal& journal = *folder_.journal;
-  std::error_code unknown;  // Then the space reads as endless.
-  if (std::filesystem::space(folder_.path, unknown).available <= journal.bytes()) {
+  if (FreeDiskBytes(folder_.path) <= journal.bytes()) {
     return absl::ResourceExhaustedError(absl::StrCat("the ", journal.bytes() >> 20,
                                                      " MB of changes since the copy began leave no more than that "
                                                      "free on this server's disk"));

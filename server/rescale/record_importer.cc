@@ -19,16 +19,9 @@ constexpr Milliseconds kCommitRetryPause(20);
 // Write-back has stopped for good by then, as on a full disk.
 constexpr std::chrono::minutes kLongestCommitWait(2);
 
-v1::TableRef RefOf(const Table& table) {
-  v1::TableRef ref;
-  ref.set_name(table.spec.name());
-  ref.set_id(table.id);
-  return ref;
-}
-
 }  // namespace
 
-bool RecordImporter::Has(const Table& table) const { return database_.catalog().Find(RefOf(table)).ok(); }
+bool RecordImporter::Has(const Table& table) const { return database_.catalog().Find(table.Ref()).ok(); }
 
 absl::Status RecordImporter::Commit(const v1::Record& record) {
   const Deadline deadline = Clock::now() + kLongestCommitWait;
@@ -47,7 +40,7 @@ absl::Status RecordImporter::Import(LogEntry entry, Ledger& source, bool is_firs
   if (request.has_rows()) EMBER_RETURN_IF_ERROR(ImportRows(entry, source.catalog()));
   if (const std::shared_ptr<Table> dropped = source.Apply(entry.sequence, entry.record).dropped) {
     v1::WriteRequest drop;
-    *drop.mutable_drop_table() = RefOf(*dropped);
+    *drop.mutable_drop_table() = dropped->Ref();
     EMBER_RETURN_IF_ERROR(ImportCatalogChange(drop));
   }
   if (is_first_source && (request.has_create_table() || request.has_set_learning_rate() || request.has_mark_filled())) {

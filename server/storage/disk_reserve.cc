@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/text.h"
+#include "server/storage/file.h"
 
 namespace emberps::server {
 namespace {
@@ -24,8 +25,7 @@ DiskReserve::DiskReserve(const std::filesystem::path& folder)
   if (file_.valid() && fstat(file_.get(), &info) == 0 && info.st_blocks * 512 >= info.st_size) {
     bytes_ = std::min<uint64_t>(info.st_size, kBytes) / kReserveStep * kReserveStep;
   }
-  std::error_code unknown;  // Then the space reads as endless.
-  if (std::filesystem::space(folder, unknown).available < kBytes) ShrinkTo(0);
+  if (FreeDiskBytes(folder) < kBytes) ShrinkTo(0);
 }
 
 absl::Status DiskReserve::Fill() {

@@ -125,6 +125,11 @@ bool Exists(const fs::path& path) {
   return fs::exists(path, error) || error;
 }
 
+uint64_t FreeDiskBytes(const fs::path& path) {
+  std::error_code unknown;
+  return fs::space(path, unknown).available;
+}
+
 absl::Status MakeDirectory(const fs::path& path) {
   std::error_code error;
   if (fs::is_directory(path, error)) return absl::OkStatus();

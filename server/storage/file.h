@@ -57,6 +57,8 @@ absl::Status Rename(const std::filesystem::path& from, const std::filesystem::pa
 
 // Also true if it cannot be told, so that the use of the path reports why.
 bool Exists(const std::filesystem::path& path);
+// The space available on the disk that holds `path`, or UINT64_MAX if that cannot be told.
+uint64_t FreeDiskBytes(const std::filesystem::path& path);
 
 // Makes the folder and any missing parents, durably.
 absl::Status MakeDirectory(const std::filesystem::path& path);

@@ -16,6 +16,16 @@ namespace {
 constexpr const char* kSegmentSuffix = ".log";
 constexpr const char* kBroken = "the journal has failed, and the server must be restarted";
 
+// Where the record after `last` begins in a segment of `size` bytes, or `size` if the segment ends sooner.
+absl::StatusOr<uint64_t> OffsetAfter(uint64_t last, uint64_t first_sequence, const File& file, uint64_t size) {
+  uint64_t offset = 0;
+  for (uint64_t sequence = first_sequence; sequence <= last && offset < size; ++sequence) {
+    EMBER_ASSIGN_OR_RETURN(const FrameHeader header, ReadFrameHeader(file, size, offset, sequence));
+    offset += header.frame_bytes();
+  }
+  return offset;
+}
+
 // After a failed sync, Linux keeps the bytes in memory as if they were on the disk. Only writing them again puts them
 // there.
 absl::Status RewriteAfter(uint64_t synced, uint64_t first_sequence, const File& file, uint64_t size) {
@@ -135,11 +145,8 @@ absl::Status Journal::CutAfter(uint64_t last) {
   const std::shared_ptr<const Segment> segment = kept > 0 ? segments_[kept - 1] : nullptr;
   lock.Unlock();
   if (segment == nullptr) return CutTail(0, 0);
-  uint64_t offset = 0;
-  for (uint64_t sequence = segment->first_sequence; sequence <= last && offset < segment->bytes; ++sequence) {
-    EMBER_ASSIGN_OR_RETURN(const FrameHeader header, ReadFrameHeader(segment->file, segment->bytes, offset, sequence));
-    offset += header.frame_bytes();
-  }
+  EMBER_ASSIGN_OR_RETURN(const uint64_t offset,
+                         OffsetAfter(last, segment->first_sequence, segment->file, segment->bytes));
   return CutTail(kept - 1, offset);
 }
 
@@ -274,11 +281,7 @@ absl::StatusOr<std::vector<std::string>> Journal::Read(uint64_t after, uint64_t 
   lock.Unlock();
 
   if (!ReadFrameHeader(segment->file, end, std::min(offset, end), after + 1).ok()) {
-    offset = 0;
-    for (uint64_t sequence = segment->first_sequence; sequence <= after && offset < end; ++sequence) {
-      EMBER_ASSIGN_OR_RETURN(const FrameHeader header, ReadFrameHeader(segment->file, end, offset, sequence));
-      offset += header.frame_bytes();
-    }
+    EMBER_ASSIGN_OR_RETURN(offset, OffsetAfter(after, segment->first_sequence, segment->file, end));
   }
   if (offset == end) return gone();
   for (const uint64_t enough = std::min(end, offset + bytes); offset < enough && after + records.size() < last;) {

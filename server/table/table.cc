@@ -29,6 +29,13 @@ Table::Table(const v1::StoredTable& stored, std::optional<RowCounts> stored_coun
       version(RandomId() / 2 + 1),
       expiry(std::chrono::seconds(spec.expire_after_s())) {}
 
+v1::TableRef Table::Ref() const {
+  v1::TableRef ref;
+  ref.set_name(spec.name());
+  ref.set_id(id);
+  return ref;
+}
+
 v1::StoredTable Table::Save() const {
   v1::StoredTable stored;
   *stored.mutable_spec() = spec;

@@ -24,6 +24,7 @@ struct Table {
   RowKey KeyOf(uint64_t row_id) const { return {HashId(row_id), key_prefix, row_floats}; }
   RowKey KeyAt(uint64_t hash) const { return {hash, key_prefix, row_floats}; }
   RowCounts counts() const { return {rows, waiting_rows}; }
+  v1::TableRef Ref() const;
   v1::StoredTable Save() const;
   v1::TableInfo Describe() const;
 

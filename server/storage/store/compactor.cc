@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/storage/file.h"
 #include "server/storage/store/damage.h"
 
 namespace emberps::server {
@@ -113,8 +114,7 @@ std::set<StoreKey> Compactor::TakeRequests(const Merge& merge) {
 }
 
 BackgroundTask::Pause Compactor::MergeOnce() {
-  std::error_code unknown;  // Then the space reads as endless.
-  const uint64_t free_disk_bytes = std::filesystem::space(db_.GetName(), unknown).available;
+  const uint64_t free_disk_bytes = FreeDiskBytes(db_.GetName());
   MutexLock lock(mutex_);
   if (Clock::now() < next_attempt_) return kShortestBackOff;
   std::vector<FileShape> shapes;
