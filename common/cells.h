@@ -13,7 +13,7 @@ struct csv_parser;
 
 namespace emberps {
 
-// Two delimiters stand for more than one character. Cells between double colons are never quoted.
+// These delimiters stand for a run of spaces, and for "::". Cells between double colons are never quoted.
 inline constexpr char kSpaces = ' ';
 inline constexpr char kDoubleColon = ':';
 

@@ -15,7 +15,7 @@ inline constexpr size_t kMaxFollowers = 64;
 inline constexpr size_t kMaxChecks = 4;
 // Open streams of the health and reflection services.
 inline constexpr size_t kMaxStreams = 64;
-// Open streams of reads, writes and shares. Beyond them, clients make single calls.
+// Open streams of reads, writes, shares and standbys' reports. Beyond them, clients make single calls.
 inline constexpr size_t kMaxRowStreams = 1024;
 // Single calls, from their first byte to their reply's last: those that may carry rows, the other ones that need a
 // token, and health checks.

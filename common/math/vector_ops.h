@@ -3,7 +3,8 @@
 #include <cstdint>
 #include <span>
 
-// Element-wise loops over floats, in SIMD chosen at run time. Spans of one call have equal sizes.
+// Element-wise loops over floats, in SIMD chosen at run time. Two spans that are added have equal sizes, and `rows`
+// holds whole rows.
 namespace emberps {
 
 bool AllFinite(std::span<const float> values);

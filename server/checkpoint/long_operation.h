@@ -49,8 +49,8 @@ class LongOperation {
   const std::shared_future<absl::Status> outcome_;
 };
 
-// The trouble of a checkpoint's files is final. To a client, UNAVAILABLE would mean to wait, and to a client of release
-// 0.1.0, DATA_LOSS that this server has lost its own data.
+// Turns an error of a checkpoint's files into FAILED_PRECONDITION, which no client retries. To a client, UNAVAILABLE
+// would mean to wait, and to a client of release 0.1.0, DATA_LOSS that this server has lost its own data.
 absl::Status AsFinal(const absl::Status& status);
 
 }  // namespace emberps::server

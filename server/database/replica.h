@@ -83,7 +83,7 @@ class Replica {
   CondVar unused_;
   Role role_ ABSL_GUARDED_BY(mutex_) = Role::kStarting;
   std::unique_ptr<Database> database_ ABSL_GUARDED_BY(mutex_);
-  // Those of the users that may make changes are in both counts.
+  // `users_` includes `writers_`, the users that may make changes.
   size_t users_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t writers_ ABSL_GUARDED_BY(mutex_) = 0;
   std::optional<uint64_t> replication_limit_ ABSL_GUARDED_BY(mutex_);

@@ -15,9 +15,9 @@ namespace {
 constexpr Milliseconds kCallTimeout{3000};
 // etcd hashes a password slowly on purpose, and goes on with that after the caller has given up.
 constexpr Milliseconds kLoginTimeout(10'000);
-constexpr Milliseconds kTokenPatience(5000);
+// A token under which no call has been answered for this long is replaced.
+constexpr Milliseconds kLongestTokenSilence(5000);
 constexpr Milliseconds kHedgeAfter{250};
-// etcd checks a password with bcrypt, which is slow on purpose.
 constexpr Milliseconds kHedgeLoginAfter{700};
 
 constexpr const char* kRangePath = "/etcdserverpb.KV/Range";
@@ -74,7 +74,7 @@ class EtcdClient::Session {
       // A token names a place in etcd's log. An etcd that has lost its data waits for that place, and does not refuse.
       // But a login is costly for etcd, so one that is merely slow must not get another for every call.
       if (!FailedAs(outcome, EtcdFailure::Kind::kTransient)) worked_at_ = Clock::now();
-      if (Clock::now() - worked_at_ > kTokenPatience) token_.reset();
+      if (Clock::now() - worked_at_ > kLongestTokenSilence) token_.reset();
       if (!FailedAs(outcome, EtcdFailure::Kind::kNeedsToken)) return ResponseOf<Response>(outcome);
     }
     EMBER_RETURN_IF_ERROR(LogIn(Clock::now() + kLoginTimeout, stop));

@@ -31,7 +31,7 @@ class Standby {
   // The primary's address has refused a connection, or is no longer that primary's.
   void OnRefused() { refused_ = true; }
 
-  // Its log is no longer known to be a prefix of the primary's.
+  // Stops streaming and takes `state`, since its log is no longer known to be a prefix of the primary's.
   void Leave(State state);
   // Its log is a prefix of the primary's history that ends in `epoch`.
   void BeginStreaming(uint64_t epoch, uint64_t journaled);

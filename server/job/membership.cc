@@ -101,7 +101,7 @@ Decision Membership::BeginRun(const v1::JoinRequest& request) const {
 }
 
 std::vector<uint32_t> Membership::FinishedRanks() const {
-  // A restart that came to nothing has not made their work any less theirs.
+  // Ranks that finished in the run before still count, until one of them joins again.
   std::vector<uint32_t> ranks = job_.FinishedBefore();
   if (!ranks.empty()) return ranks;
   for (uint32_t rank = 0; rank < job_.world_size(); ++rank) {

@@ -32,7 +32,7 @@ class StepGradients {
 
   static absl::StatusOr<Means> Average(const Catalog& catalog, const ReadyStep& ready);
 
-  // Steps count from 1.
+  // The step that `means_` belongs to, or 0 before the first.
   uint64_t step_ = 0;
   Means means_;
 };

@@ -33,7 +33,7 @@ class Flusher {
   absl::Status RunRound();
   // Removes what dropped tables have left on the disk. It waits for a round, unless `stop` is set.
   void Reclaim(const std::atomic<bool>& stop);
-  // Held through a round. While another holds it, RocksDB stands still and no changed row leaves the cache.
+  // Held through a round. While a cut holds it, the store takes no rows and no changed row leaves the cache.
   Mutex round_mutex ABSL_ACQUIRED_BEFORE(mutex_);
 
   // Whether the store has every row as of `as_of`, which is set to the present if it is 0. If not, it soon will.

@@ -45,7 +45,7 @@ class ClusterMember final : public Leadership {
   // Ends the threads, and closes the replica. No call may be running, and none may follow.
   absl::Status Close();
 
-  // A call's leave to use the primary's database.
+  // A call's permission to use the primary's database.
   struct Admission {
     uint64_t generation;
     bool changes;

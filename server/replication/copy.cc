@@ -118,12 +118,12 @@ absl::StatusOr<std::unique_ptr<Spool>> CopySource(Source& source, const v1::Reco
   return spool;
 }
 
-absl::Status ReplayReply(Database& database, uint64_t after, v1::FollowReply& reply, Milliseconds patience) {
+absl::Status ReplayReply(Database& database, uint64_t after, v1::FollowReply& reply, Milliseconds room_wait) {
   for (std::string& payload : *reply.mutable_records()) {
     EMBER_ASSIGN_OR_RETURN(LogEntry entry, ParseEntry(++after, std::move(payload)));
-    EMBER_RETURN_IF_ERROR(database.replayer().Add(std::move(entry), Clock::now() + patience));
+    EMBER_RETURN_IF_ERROR(database.replayer().Add(std::move(entry), Clock::now() + room_wait));
   }
-  return database.replayer().Finish(Clock::now() + patience);
+  return database.replayer().Finish(Clock::now() + room_wait);
 }
 
 absl::Status DamageWatch::Check(Database& database) {

@@ -29,9 +29,9 @@ absl::StatusOr<uint64_t> CopyTable(const PageSource& from, const v1::StoredTable
 absl::StatusOr<std::unique_ptr<Spool>> CopySource(Source& source, const v1::RecoveryPoint& point,
                                                   const DataDir& data_dir, const std::stop_token& stop);
 
-// Applies the records of a source's or a spool's reply, which follow record `after`. Each waits for room for
-// `patience`.
-absl::Status ReplayReply(Database& database, uint64_t after, v1::FollowReply& reply, Milliseconds patience);
+// Applies the records of a source's or a spool's reply, which follow record `after`. Each waits up to `room_wait` for
+// room in the cache and the journal.
+absl::Status ReplayReply(Database& database, uint64_t after, v1::FollowReply& reply, Milliseconds room_wait);
 
 // Says when a replica should be copied afresh because its own files are damaged. Not thread-safe.
 class DamageWatch {

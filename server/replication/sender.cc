@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kFollowReplyBytes = size_t{2} << 20;
 
-HashRange RangeOf(const v1::FollowRequest& request) {
+HashRange RequestedRange(const v1::FollowRequest& request) {
   return request.has_range() ? HashRange{request.range().first_hash(), request.range().last_hash()} : HashRange();
 }
 
@@ -36,7 +36,7 @@ absl::Status SendRows(Database& database, const v1::FollowRequest& request, v1::
   const auto add = [&](uint64_t hash, absl::string_view row) { AppendHashedRow(*reply.mutable_rows(), hash, row); };
   EMBER_ASSIGN_OR_RETURN(const std::optional<uint64_t> next,
                          database.store().ReadPage(table->KeyAt(request.rows().first_hash()), kFollowReplyBytes, add,
-                                                   RangeOf(request).last));
+                                                   RequestedRange(request).last));
   reply.set_next_hash(next.value_or(0));
   reply.set_done(!next);
   reply.add_digests()->set_sum(HashBytes(reply.rows()));
@@ -54,7 +54,7 @@ absl::Status SendRecords(Database& database, const v1::FollowRequest& request, v
   // A copy takes the follower past a damaged record.
   if (absl::IsDataLoss(records.status())) return Refuse(v1::Refusal::HISTORY_LOST, records.status().message());
   EMBER_RETURN_IF_ERROR(records.status());
-  const HashRange range = RangeOf(request);
+  const HashRange range = RequestedRange(request);
   const bool whole = range.Contains(database.shard().first_hash()) && range.Contains(database.shard().last_hash());
   for (std::string& record : *records) {
     if (!whole) EMBER_RETURN_IF_ERROR(KeepRange(range, after + reply.records_size() + 1, record));

@@ -99,7 +99,7 @@ absl::StatusOr<v1::FollowReply> Source::Begin(uint64_t as_of, const std::stop_to
   v1::FollowRequest request;
   request.mutable_begin()->set_as_of(as_of);
   while (true) {
-    // The others begin again by themselves.
+    // A follower or a standby starts over after a failure, but a failed import cancels its rescale.
     EMBER_ASSIGN_OR_RETURN(v1::FollowReply reply, kind_ == Kind::kRescaled ? Call(request, stop) : Try(request, stop));
     request.mutable_begin()->set_as_of(reply.as_of());
     if (!reply.has_point()) continue;

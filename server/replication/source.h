@@ -14,8 +14,7 @@ namespace emberps::server {
 class Source {
  public:
   enum class Kind {
-    // The address is a server, or any servers of a cluster under etcd. Then the source is the shard's primary of the
-    // day.
+    // The address is a server, or any servers of a cluster under etcd. Then the source is the shard's current primary.
     kFollowed,
     // The address is the primary of this server's own shard, in one term.
     kOwnPrimary,

@@ -62,7 +62,7 @@ absl::StatusOr<bool> RowComparison::Compare() {
 }
 
 absl::Status RowComparison::CheckEqual(const v1::FollowReply& ours, const v1::FollowReply& theirs) const {
-  // A table that only one of them has is being made or dropped. The pause compares the lists of tables.
+  // A table that only one of them has is being made or dropped. ps_ctl compares the lists of tables in the pause.
   for (const std::shared_ptr<Table>& table : database_.catalog().tables()) {
     const auto own = std::ranges::find(ours.digests(), table->id, &v1::TableDigest::table);
     const auto other = std::ranges::find(theirs.digests(), table->id, &v1::TableDigest::table);

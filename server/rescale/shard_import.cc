@@ -106,7 +106,7 @@ absl::Status ShardImport::Follow(Database& database) {
   return outcome;
 }
 
-absl::Status ShardImport::ImportChanges(Source source, RecordImporter& importer) {
+absl::Status ShardImport::ImportChanges(SourceState source, RecordImporter& importer) {
   const bool is_first = &source.feed == &feeds_.front();
   while (!stop_.stop_requested()) {
     EMBER_ASSIGN_OR_RETURN(std::optional<LogEntry> entry, source.feed.TakeRecord());
@@ -120,7 +120,8 @@ absl::Status ShardImport::ImportChanges(Source source, RecordImporter& importer)
   return absl::OkStatus();
 }
 
-absl::Status ShardImport::AwaitTables(Source& source, const v1::RowChange& change, const RecordImporter& importer) {
+absl::Status ShardImport::AwaitTables(SourceState& source, const v1::RowChange& change,
+                                      const RecordImporter& importer) {
   Feed& first = feeds_.front();
   for (const v1::RowBlock& block : change.blocks()) {
     EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, source.feed.ledger().catalog().Find(block.table()));

@@ -31,7 +31,7 @@ class ShardImport {
 
  private:
   // What the threads of one source share.
-  struct Source {
+  struct SourceState {
     Feed& feed;
     RowComparison& comparison;
     // The ids of the tables whose rows are left out, since the first source has dropped them.
@@ -39,9 +39,9 @@ class ShardImport {
   };
 
   absl::Status BuildState(const DataDir& data_dir, v1::RecoveryPoint point);
-  absl::Status ImportChanges(Source source, RecordImporter& importer);
+  absl::Status ImportChanges(SourceState source, RecordImporter& importer);
   // Waits until the first source has made the tables of these rows, or is known to have dropped them.
-  absl::Status AwaitTables(Source& source, const v1::RowChange& change, const RecordImporter& importer);
+  absl::Status AwaitTables(SourceState& source, const v1::RowChange& change, const RecordImporter& importer);
   absl::Status SealIfPaused(RecordImporter& importer);
 
   const uint64_t old_set_;

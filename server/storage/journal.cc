@@ -225,7 +225,7 @@ absl::Status Journal::SyncSegments() {
   }
   for (const auto& [segment, bytes] : unsynced) {
     EMBER_RETURN_IF_ERROR(segment->file.Sync());
-    // The journal is read only after a crash, and would otherwise push RocksDB's files out of memory.
+    // Synced records are seldom read again, and would otherwise push RocksDB's files out of memory.
     constexpr uint64_t kStep = uint64_t{4} << 20;
     segment->file.Uncache(bytes / kStep * kStep);
   }

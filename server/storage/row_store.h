@@ -39,7 +39,7 @@ class RowStore {
  public:
   using Metadata = std::map<std::string, std::string>;
 
-  // The indexes' budget unless it is set.
+  // The indexes' own budget of memory. IndexBudget may add to it from the row cache's.
   static constexpr size_t kIndexBytes = size_t{192} << 20;
 
   // Changes that become visible and durable together, or not at all.
@@ -102,9 +102,9 @@ class RowStore {
                                                         uint64_t slice_bytes = uint64_t{256} << 20);
   ~RowStore();
 
+  using OnFound = absl::FunctionRef<void(size_t position, absl::string_view row)>;
   // Calls `found` with the position and the bytes of each of `keys` that is stored. The keys are in ascending order.
   // The calls come in any order. A damaged block is DAMAGED.
-  using OnFound = absl::FunctionRef<void(size_t position, absl::string_view row)>;
   absl::Status Read(std::span<const RowKey> keys, OnFound found) const;
 
   // Visits rows and tombstones as Snapshot::Scan does, but only about `bytes` of them. Returns the hash to go on from,

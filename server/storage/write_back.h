@@ -47,7 +47,7 @@ class WriteBack {
     std::string recovery_point;
   };
   static absl::StatusOr<Stored> Read(const RowStore& store);
-  // Goes on from that, and returns the recovery point.
+  // Takes up the stored counts and highest sequence number, and returns the recovery point.
   absl::StatusOr<std::string> Load();
 
   // After a failure the rows that were not stored are still changed rows, and the next round takes them.

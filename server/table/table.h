@@ -18,7 +18,7 @@ namespace emberps::server {
 // One table on this server: its definition, its maths and its counters. Its rows are in the cache and the store.
 // Requests hold it by shared pointer, so it outlives a drop. Thread-safe.
 struct Table {
-  // Without counts, the store holds nothing of it.
+  // `stored_counts` is empty if the store holds nothing of this table.
   explicit Table(const v1::StoredTable& stored, std::optional<RowCounts> stored_counts = std::nullopt);
 
   RowKey KeyOf(uint64_t row_id) const { return {HashId(row_id), key_prefix, row_floats}; }
@@ -62,7 +62,7 @@ struct Table {
   std::atomic<bool> filled;
   std::atomic<bool> dropped = false;
 
-  // The waiting rows are among the others.
+  // `rows` includes `waiting_rows`.
   std::atomic<int64_t> rows;
   std::atomic<int64_t> waiting_rows;
   // Since it was opened.

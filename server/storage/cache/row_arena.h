@@ -69,11 +69,11 @@ class RowArena {
   explicit RowArena(std::span<char> memory);
   static constexpr size_t kMostBytes = size_t{15} << 30;
 
+  static constexpr size_t kChunk = 32;
+  using OnFound = absl::FunctionRef<void(size_t begin, size_t end)>;
   // Sets `slots[i]` to the slot of `keys[i]`, or null, and prefetches the first `floats_wanted` floats of each.
   // `on_found` gets the bounds of kChunk of them at a time, while those are in the CPU's cache and the next are
   // on their way. It may InsertPromised if the keys are distinct.
-  static constexpr size_t kChunk = 32;
-  using OnFound = absl::FunctionRef<void(size_t begin, size_t end)>;
   void Find(
       std::span<const RowKey> keys, size_t floats_wanted, std::span<Slot*> slots,
       OnFound on_found = [](size_t, size_t) {}) const;
