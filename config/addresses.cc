@@ -27,10 +27,7 @@ absl::StatusOr<std::vector<std::string>> ParseServerList(const std::string& list
   std::vector<std::string> servers;
   for (const absl::string_view entry : absl::StrSplit(list, ',', absl::SkipWhitespace())) {
     const std::vector<std::string> replicas = ReplicasOf(std::string(entry));
-    for (const std::string& server : replicas) {
-      EMBER_ASSIGN_OR_RETURN(const Address address, ParseAddress(server));
-      if (address.port == 0) return absl::InvalidArgumentError(Quoted(server) + " has port 0, where no server listens");
-    }
+    for (const std::string& server : replicas) EMBER_RETURN_IF_ERROR(ParseDestination(server).status());
     servers.push_back(absl::StrJoin(replicas, "|"));
   }
   if (servers.empty() || servers.size() > kMaxServers) {
@@ -49,6 +46,12 @@ absl::StatusOr<Address> ParseAddress(const std::string& text) {
     return address;
   }
   return absl::InvalidArgumentError(Quoted(text) + " is not HOST:PORT");
+}
+
+absl::StatusOr<Address> ParseDestination(const std::string& text) {
+  absl::StatusOr<Address> address = ParseAddress(text);
+  if (!address.ok() || address->port != 0) return address;
+  return absl::InvalidArgumentError(Quoted(text) + " has port 0, where no server listens");
 }
 
 std::vector<std::string> ReplicasOf(const std::string& shard) {

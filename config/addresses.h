@@ -17,6 +17,8 @@ struct Address {
 };
 
 absl::StatusOr<Address> ParseAddress(const std::string& text);
+// The same for an address to connect to, whose port cannot be 0.
+absl::StatusOr<Address> ParseDestination(const std::string& text);
 
 // The servers in shard order: those `given`, each of which may be a list with commas, or else the environment's.
 absl::StatusOr<std::vector<std::string>> ResolveServers(const std::vector<std::string>& given,

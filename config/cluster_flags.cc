@@ -55,11 +55,8 @@ HostScope ScopeOf(absl::string_view host) {
   return ntohl(v4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET ? HostScope::kLoopback : HostScope::kOther;
 }
 
-absl::StatusOr<Address> ParseDestination(absl::string_view flag, const std::string& text) {
-  absl::StatusOr<Address> address = ParseAddress(text);
-  if (address.ok() && address->port == 0) {
-    address = absl::InvalidArgumentError(Quoted(text) + " has port 0, where no server listens");
-  }
+absl::StatusOr<Address> ParseAddressFlag(absl::string_view flag, const std::string& text) {
+  absl::StatusOr<Address> address = ParseDestination(text);
   EMBER_RETURN_IF_ERROR(WithContext(address.status(), flag));
   return address;
 }
@@ -74,7 +71,7 @@ absl::StatusOr<std::vector<Address>> ReadEtcdEndpoints(bool tls) {
           "--etcd: ", Quoted(entry), tls ? " has no TLS, but --etcd_ca is given" : " needs --etcd_ca to vouch for it"));
     }
     if (absl::ConsumePrefix(&entry, tls ? "https://" : "http://")) absl::ConsumeSuffix(&entry, "/");
-    EMBER_ASSIGN_OR_RETURN(endpoints.emplace_back(), ParseDestination("--etcd", std::string(entry)));
+    EMBER_ASSIGN_OR_RETURN(endpoints.emplace_back(), ParseAddressFlag("--etcd", std::string(entry)));
   }
   if (endpoints.empty()) return absl::InvalidArgumentError("--etcd must be HOST:PORT,..., but is " + Quoted(list));
   return endpoints;
@@ -128,7 +125,7 @@ absl::StatusOr<std::string> ReadAdvertise(const ServerOptions& server, const std
   const bool given = !absl::GetFlag(FLAGS_advertise).empty();
   Address own{server.host, server.port};
   if (given) {
-    EMBER_ASSIGN_OR_RETURN(own, ParseDestination("--advertise", absl::GetFlag(FLAGS_advertise)));
+    EMBER_ASSIGN_OR_RETURN(own, ParseAddressFlag("--advertise", absl::GetFlag(FLAGS_advertise)));
   }
   const std::string address = absl::StrCat(own.host, ":", own.port);
   const std::string subject = absl::StrCat(given ? "--advertise " : "--listen ", Quoted(address));

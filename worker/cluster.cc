@@ -6,27 +6,24 @@
 #include "worker/notice.h"
 
 namespace emberps {
-namespace {
 
-RetryPolicy PolicyOf(const CommunicatorSettings& settings) {
+RetryPolicy RetryPolicyOf(const CommunicatorSettings& settings) {
   return {.deadline = Milliseconds(settings.rpc_deadline), .retries = settings.rpc_retry_times};
 }
-
-}  // namespace
 
 absl::StatusOr<Directory> DiscoverServers(const std::vector<std::string>& listed, const Connector& connector,
                                           const CommunicatorSettings& settings, const Health& health) {
   std::map<std::string, Deadline> next_notices;
   return Discover(
       listed, connector,
-      {.policy = PolicyOf(settings),
+      {.policy = RetryPolicyOf(settings),
        .check = [&] { return health.Check(); },
        .on_long_wait = [&](const std::string& awaited,
                            absl::string_view cause) { NoticeWait(awaited, cause, next_notices[awaited]); }});
 }
 
 Cluster::Cluster(const Directory& directory, const CommunicatorSettings& settings, Health& health)
-    : client_{.id = RandomId(), .policy = PolicyOf(settings), .health = health},
+    : client_{.id = RandomId(), .policy = RetryPolicyOf(settings), .health = health},
       servers_(std::make_shared<ServerSet>(directory, client_)) {}
 
 std::shared_ptr<ServerSet> Cluster::servers() const {

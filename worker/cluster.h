@@ -5,9 +5,13 @@
 
 #include "common/refusal.h"
 #include "config/communicator_settings.h"
+#include "rpc/calls.h"
 #include "worker/server_set.h"
 
 namespace emberps {
+
+// The deadline and the number of retries that the settings give a call.
+RetryPolicy RetryPolicyOf(const CommunicatorSettings& settings);
 
 // Discover, with a worker's deadlines, notices and interruptions.
 absl::StatusOr<Directory> DiscoverServers(const std::vector<std::string>& listed, const Connector& connector,
@@ -35,6 +39,12 @@ class Cluster {
   template <class Operation>
   auto Run(Operation operation) {
     return Run(retry_policy(), std::move(operation));
+  }
+
+  // Sends one request to shard 0 through Run, so repeating it must be harmless.
+  template <class Request, class Reply>
+  absl::StatusOr<Reply> CallShardZero(Method<Request, Reply> method, const Request& request) {
+    return Run([&](ServerSet& set) { return CallOne(set, 0, method, request, set.retry_policy()); });
   }
 
   // After a call to `retired` has failed with RESCALED: reaches the new set, unless another thread has. From then on

@@ -35,8 +35,7 @@ void ServerSet::ChangeOrigin(uint64_t from, uint64_t to) {
 }
 
 absl::StatusOr<ServerSet::Inspection> ServerSet::Inspect(const RetryPolicy& policy) {
-  v1::StatusRequest request;
-  request.set_brief(true);
+  const v1::StatusRequest request = BriefStatusRequest();
   EMBER_ASSIGN_OR_RETURN(auto first, CallEach(*this, Servers(), kStatus, request, policy));
   EMBER_RETURN_IF_ERROR(CheckOrder(first));
   if (FindStrangers(first, first).empty() && HaveOneOrigin(first)) return Inspection{std::move(first)};
@@ -168,8 +167,7 @@ void ServerSet::AdoptOrigins() {
 
 bool ServerSet::IsEndedByRestore(size_t server) {
   if (!client_.announced) return false;
-  v1::StatusRequest request;
-  request.set_brief(true);
+  const v1::StatusRequest request = BriefStatusRequest();
   // The answer only words an error, so it is not worth a retry.
   const absl::StatusOr<v1::ServerStatus> status = TryOne(*this, server, kStatus, request, Milliseconds(2000));
   return status.ok() && status->origin() != 0 && status->origin() != server_origins_[server].adopted;

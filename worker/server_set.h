@@ -18,6 +18,13 @@ namespace emberps {
 
 class ServerSet;
 
+// Asks for a server's status without its tables and jobs.
+inline v1::StatusRequest BriefStatusRequest() {
+  v1::StatusRequest request;
+  request.set_brief(true);
+  return request;
+}
+
 // What a worker keeps from one set of servers to the next. Thread-safe once it is connected.
 struct ClientState {
   using Repair = std::function<absl::Status(ServerSet& set, size_t server)>;

@@ -69,7 +69,7 @@ OnProgress Reporter(const char* verb, const std::string& name) {
 absl::StatusOr<RetryPolicy> LongOperationPolicy() {
   EMBER_ASSIGN_OR_RETURN(const CommunicatorSettings settings,
                          ResolveSettings({}, Environment::OfProcess(), /*read_only=*/false));
-  return RetryPolicy{.deadline = Milliseconds(settings.rpc_deadline), .retries = settings.rpc_retry_times};
+  return RetryPolicyOf(settings);
 }
 
 absl::StatusOr<int> Show(const char* verb, const absl::StatusOr<Summary>& summary) {

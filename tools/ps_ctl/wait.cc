@@ -27,8 +27,7 @@ The servers need not have started yet. Without etcd, it returns when every liste
 absl::Status CheckEveryServer(const ServerList& servers) {
   const std::vector<std::string> addresses = EveryReplica(servers.listed);
   RpcClient client(addresses, servers.connector);
-  v1::StatusRequest request;
-  request.set_brief(true);
+  const v1::StatusRequest request = BriefStatusRequest();
   const auto replies = TryEach(client, client.Servers(), kStatus, request, ClusterPoller::kAnswerWait);
   std::vector<std::string> silent;
   for (size_t i = 0; i < replies.size(); ++i) {

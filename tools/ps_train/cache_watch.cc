@@ -22,8 +22,7 @@ CacheWatch::CacheWatch(const Table& table)
       }) {}
 
 void CacheWatch::Poll() {
-  v1::StatusRequest request;
-  request.set_brief(true);
+  const v1::StatusRequest request = BriefStatusRequest();
   const std::shared_ptr<ServerSet> set = cluster_.servers();
   counts_.resize(set->size(), {.hits = UINT64_MAX, .misses = UINT64_MAX});
   const auto statuses = TryEach(*set, set->Servers(), kStatus, request, kPollPeriod, stop_.get_token());

@@ -60,8 +60,7 @@ absl::Status CheckReset(Session& session, const std::string& name) {
   v1::FindTableRequest request;
   request.mutable_table()->set_name(name);
   // Shard 0 alone is asked, since a reset is also the way out when the servers disagree on the table.
-  const absl::StatusOr<v1::TableInfo> old =
-      session.cluster().Run([&](ServerSet& set) { return CallOne(set, 0, kFindTable, request, set.retry_policy()); });
+  const absl::StatusOr<v1::TableInfo> old = session.cluster().CallShardZero(kFindTable, request);
   if (absl::IsNotFound(old.status()) || (old.ok() && old->owner() == session.job().owner())) return absl::OkStatus();
   EMBER_RETURN_IF_ERROR(old.status());
   EMBER_ASSIGN_OR_RETURN(const std::vector<uint32_t> finished, session.job().AwaitRelaunch());

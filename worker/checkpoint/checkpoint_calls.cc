@@ -156,18 +156,14 @@ absl::StatusOr<v1::CheckpointSummary> VerifyCheckpoint(Cluster& cluster, const R
 absl::StatusOr<std::vector<v1::CheckpointSummary>> ListCheckpoints(Cluster& cluster) {
   Request request;
   request.mutable_list();
-  const auto list = [&](ServerSet& set) { return CallOne(set, 0, kCheckpoint, request, set.retry_policy()); };
-  EMBER_ASSIGN_OR_RETURN(const Reply reply, cluster.Run(list));
+  EMBER_ASSIGN_OR_RETURN(const Reply reply, cluster.CallShardZero(kCheckpoint, request));
   return std::vector<v1::CheckpointSummary>(reply.checkpoints().begin(), reply.checkpoints().end());
 }
 
 absl::StatusOr<std::string> ReadExtra(Cluster& cluster, const std::optional<std::string>& name) {
   v1::ServerStatus status;
   if (!name) {
-    v1::StatusRequest brief;
-    brief.set_brief(true);
-    const auto ask = [&](ServerSet& set) { return CallOne(set, 0, kStatus, brief, set.retry_policy()); };
-    EMBER_ASSIGN_OR_RETURN(status, cluster.Run(ask));
+    EMBER_ASSIGN_OR_RETURN(status, cluster.CallShardZero(kStatus, BriefStatusRequest()));
     if (!status.has_serving()) return absl::FailedPreconditionError("the servers were not started with --serve");
   }
   const std::string wanted = name.value_or(status.serving().checkpoint());

@@ -100,8 +100,7 @@ void RosterUpdater::Update() {
   uint64_t acknowledged = 0;
   for (const size_t server : set->Servers()) acknowledged += set->link(server).view().seen.sequence();
   if (set->size() == 1 || std::exchange(acknowledged_, acknowledged) == acknowledged) return;
-  v1::StatusRequest brief;
-  brief.set_brief(true);
+  const v1::StatusRequest brief = BriefStatusRequest();
   std::vector<v1::ServerStatus> statuses;
   for (absl::StatusOr<v1::ServerStatus>& status : TryEach(*set, set->Servers(), kStatus, brief, kUpdateTimeout)) {
     if (!status.ok()) return;

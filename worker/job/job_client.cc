@@ -28,7 +28,7 @@ std::vector<size_t> JobClient::KeepersIn(const ServerSet& set) const { return sy
 
 absl::StatusOr<v1::JoinReply> JobClient::JoinShardZero() {
   // A member's request to join changes nothing.
-  return cluster_.Run([&](ServerSet& set) { return CallOne(set, 0, kJoin, join_, set.retry_policy()); });
+  return cluster_.CallShardZero(kJoin, join_);
 }
 
 absl::Status JobClient::Join() {

@@ -240,8 +240,7 @@ absl::Status AwaitFilled(Cluster& cluster, const v1::TableRef& ref, const std::s
   request.set_await_filled(true);
   LongWait wait("table " + Quoted(ref.name()), timeout);
   while (true) {
-    const auto ask = [&](ServerSet& set) { return CallOne(set, 0, kFindTable, request, set.retry_policy()); };
-    EMBER_ASSIGN_OR_RETURN(const v1::TableInfo info, cluster.Run(ask));
+    EMBER_ASSIGN_OR_RETURN(const v1::TableInfo info, cluster.CallShardZero(kFindTable, request));
     if (info.filled()) return absl::OkStatus();
     EMBER_RETURN_IF_ERROR(wait.StillWaitingFor("its initial values from " + filler));
   }
