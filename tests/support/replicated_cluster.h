@@ -39,7 +39,7 @@ class ReplicatedCluster {
   // Starts a further member, and returns its number once it listens. `flags` follow the cluster's.
   int Add(int shard, const std::vector<std::string>& flags = {}, EnvironmentChanges environment = {});
   // Starts the spares of a rescale to `shards`, with that many `members` each, and returns their numbers.
-  std::vector<int> AddSet(int shards, int members = 1, const std::vector<std::string>& flags = {});
+  std::vector<int> AddSet(int shards, int members, const std::vector<std::string>& flags = {});
   // As Add, for a server without --etcd. Restart makes it a member.
   int AddLone(int shard);
 

@@ -19,6 +19,7 @@ namespace emberps {
 namespace {
 
 constexpr absl::Duration kEtcdPollPeriod = absl::Milliseconds(20);
+constexpr absl::Duration kEtcdWait = absl::Minutes(1);
 
 std::string MemberName(size_t member) { return absl::StrCat("etcd-", member); }
 
@@ -126,26 +127,26 @@ absl::Status EtcdProcess::WipeAndRestart() {
   return RestartAll();
 }
 
-absl::Status EtcdProcess::WaitUntilHealthy(absl::Duration timeout) {
-  const absl::Time deadline = absl::Now() + timeout;
+absl::Status EtcdProcess::WaitUntilHealthy() {
+  const absl::Time deadline = absl::Now() + kEtcdWait;
   do {
     EMBER_ASSIGN_OR_RETURN(const std::vector<size_t> healthy, MembersThatSay("/health", R"("health":"true")"));
     if (std::ssize(healthy) == std::ranges::count_if(members_, &Member::awake)) return absl::OkStatus();
     absl::SleepFor(kEtcdPollPeriod);
   } while (absl::Now() < deadline);
-  return absl::DeadlineExceededError(absl::StrCat("etcd is not healthy after ", absl::FormatDuration(timeout),
+  return absl::DeadlineExceededError(absl::StrCat("etcd is not healthy after ", absl::FormatDuration(kEtcdWait),
                                                   "; its logs are in ", Quoted(options_.folder.string())));
 }
 
-absl::StatusOr<size_t> EtcdProcess::Leader(absl::Duration timeout) {
-  const absl::Time deadline = absl::Now() + timeout;
+absl::StatusOr<size_t> EtcdProcess::Leader() {
+  const absl::Time deadline = absl::Now() + kEtcdWait;
   do {
     EMBER_ASSIGN_OR_RETURN(const std::vector<size_t> leaders,
                            MembersThatSay("/metrics", "\netcd_server_is_leader 1\n"));
     if (leaders.size() == 1) return leaders.front();
     absl::SleepFor(kEtcdPollPeriod);
   } while (absl::Now() < deadline);
-  return absl::DeadlineExceededError(absl::StrCat("etcd has no leader after ", absl::FormatDuration(timeout)));
+  return absl::DeadlineExceededError(absl::StrCat("etcd has no leader after ", absl::FormatDuration(kEtcdWait)));
 }
 
 absl::Status EtcdProcess::RestartAll() {

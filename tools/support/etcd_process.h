@@ -50,10 +50,11 @@ class EtcdProcess {
   // Kills every member, deletes their data, starts them, and waits until they are healthy.
   absl::Status WipeAndRestart();
 
-  // These two ask the members that were not killed or frozen through this object. They fail if one of those has ended.
-  absl::Status WaitUntilHealthy(absl::Duration timeout = absl::Minutes(1));
+  // These two ask the members that were not killed or frozen through this object. They fail if one of those has ended,
+  // or after a minute.
+  absl::Status WaitUntilHealthy();
   // Waits until exactly one of them says that it leads.
-  absl::StatusOr<size_t> Leader(absl::Duration timeout = absl::Minutes(1));
+  absl::StatusOr<size_t> Leader();
 
  private:
   struct Member {

@@ -2,6 +2,7 @@
 #include "common/table_spec.h"
 #include "config/addresses.h"
 #include "emberps/worker.h"
+#include "worker/checkpoint/checkpoint_calls.h"
 #include "worker/checkpoint/collective.h"
 #include "worker/job/enrolment.h"
 #include "worker/notice.h"

@@ -1,5 +1,6 @@
 #include "worker/checkpoint/collective.h"
 
+#include "worker/checkpoint/checkpoint_calls.h"
 #include "worker/notice.h"
 
 namespace emberps {

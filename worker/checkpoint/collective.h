@@ -4,7 +4,6 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "worker/checkpoint/checkpoint_calls.h"
 #include "worker/session.h"
 
 namespace emberps {

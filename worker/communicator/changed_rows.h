@@ -5,7 +5,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "worker/cluster.h"
-#include "worker/tables/routing.h"
+#include "worker/tables/remote_table.h"
 
 namespace emberps {
 

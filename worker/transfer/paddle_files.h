@@ -54,6 +54,6 @@ absl::StatusOr<PaddleLayout> DetectPaddleLayout(const std::vector<std::string>& 
 // Reads a whole file. A row is valid during its call, whose error ends the reading. `lines` tells how far it is.
 using PaddleRowHandler = std::function<absl::Status(const PaddleRow& row, const LineReader& lines)>;
 absl::Status ReadPaddlePart(const std::string& path, const PaddlePart& embed, const PaddlePart& embedx,
-                            const PaddleRowHandler& on_row, PaddleLayout layout = PaddleLayout::kCommon);
+                            const PaddleRowHandler& on_row, PaddleLayout layout);
 
 }  // namespace emberps
