@@ -59,7 +59,8 @@ struct ServerOptions {
   bool has_own_checkpoint_dir() const { return checkpoint_dir == data_dir / "checkpoints"; }
   // A checkpoint to fill an empty data directory from, or empty.
   std::string restore;
-  // A checkpoint to serve, or the HOST:PORT of a server to follow. At most one of these three is set.
+  // A checkpoint to serve, or the HOST:PORT,... of the servers to follow. At most one of `restore`, `serve` and
+  // `follow` is set.
   std::string serve;
   std::string follow;
   std::vector<v1::TableSpec> tables;

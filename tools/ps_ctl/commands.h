@@ -8,7 +8,7 @@
 
 namespace emberps {
 
-// A command of ps_ctl. Each has a file of its own, and a place in the list in main.cc.
+// A command of ps_ctl. main.cc lists them all.
 struct Command {
   std::string name;
   std::string summary;  // One line of `ps_ctl --help`.

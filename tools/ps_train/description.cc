@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kTable = "ps_train.model";
 constexpr const char* kFirstVersionLine = "ps_train model 1";
-// It adds the encoder's linear terms, the classes, and whether samples have weights.
+// Version 1 lacks the encoder's linear terms, the classes, and whether samples have weights.
 constexpr const char* kVersionLine = "ps_train model 2";
 // In the order of Role.
 constexpr std::array<absl::string_view, 5> kRoleNames = {"category", "numeric", "label", "ignored", "tokens"};

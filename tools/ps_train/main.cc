@@ -33,7 +33,9 @@ ABSL_FLAG(std::vector<std::string>, numeric, {},
           "Columns of whole numbers that are amounts and not categories, such as 1-13.");
 ABSL_FLAG(std::vector<std::string>, categorical, {}, "Columns with fractions that are categories and not amounts.");
 ABSL_FLAG(std::string, model, "fm", "lr (linear), fm (factorization machine) or deepfm.");
-ABSL_FLAG(std::string, loss, "", "logistic or squared. Default: logistic, but squared for movielens.");
+ABSL_FLAG(std::string, loss, "",
+          "logistic or squared. Default: logistic, but squared for movielens, and for a label named rating with more "
+          "than two values.");
 ABSL_FLAG(std::string, mode, "", "sync, half_async, async or geo. Default: EMBERPS_MODE, or else async.");
 ABSL_FLAG(std::optional<int>, epochs, std::nullopt, "Passes over the data. Default: chosen from the data.");
 ABSL_FLAG(std::optional<int>, dim, std::nullopt, "Factors an id, for fm and deepfm. Default: 8.");

@@ -1,4 +1,4 @@
-// The calls of Worker that save, restore and list checkpoints.
+// The calls of Worker that save, restore, serve and list checkpoints.
 #include "common/table_spec.h"
 #include "config/addresses.h"
 #include "emberps/worker.h"

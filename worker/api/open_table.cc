@@ -1,4 +1,4 @@
-// The calls of Worker that open, list and drop tables.
+// The calls of Worker that open, list, drop and forget tables.
 #include "common/table_spec.h"
 #include "common/text.h"
 #include "emberps/worker.h"

@@ -1,4 +1,5 @@
-// emberps._native: the public C++ API, call for call. The Python package converts and allocates the arrays.
+// emberps._native: the public C++ API, and the batched calls that emberps.torch needs. The Python package converts and
+// allocates the arrays.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 

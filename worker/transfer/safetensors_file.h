@@ -12,8 +12,8 @@
 
 namespace emberps {
 
-// The number of rows is known only at the end. So the ids go behind room for the header, where they are aligned, and
-// the other tensors wait in files of their own.
+// The number of rows is known only at the end. So the writer reserves aligned room for the header and writes the ids
+// after it. The other tensors go to temporary files until then.
 class SafetensorsWriter {
  public:
   static absl::StatusOr<SafetensorsWriter> Create(const std::string& path, const SparseSpec& spec);

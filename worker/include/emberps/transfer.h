@@ -82,7 +82,7 @@ struct PaddleOptions {
   OnTransfer on_progress;
 };
 
-// The same for a sparse table that PaddlePaddle saved: a folder of part files, or one of them. It fills the tables
+// As Import, for a sparse table that PaddlePaddle saved: a folder of part files, or one of them. It fills the tables
 // `table`.embed_w, of one weight, and `table`.embedx_w. docs/paddle.md says what is carried over.
 absl::StatusOr<Imported> ImportPaddle(Worker& worker, const std::string& table, const std::string& path,
                                       const PaddleOptions& options);

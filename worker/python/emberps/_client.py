@@ -66,9 +66,9 @@ def connect(
     """Reaches every server and joins the job. Whatever is None comes from the environment.
 
     `servers` is a list of `host:port` in shard order, or one string with commas. Of a cluster under etcd, any
-    servers in any order will do. `mode` is "sync", "half_async",
-    "async" or "geo". Other keywords are communicator flags without their prefix, such as `send_queue_size=4`. A
-    `read_only` client joins no job and changes nothing, and may give a shard's replicas as "a|b".
+    servers in any order will do. `mode` is "sync", "half_async", "async" or "geo". Other keywords are communicator
+    flags without their prefix, such as `send_queue_size=4`. A `read_only` client joins no job and changes nothing, and
+    may give a shard's replicas as "a|b".
     """
     addresses = [servers] if isinstance(servers, str) else [] if servers is None else servers
     chosen = {name: value for name, value in {"mode": mode, **settings}.items() if value is not None}

@@ -115,7 +115,7 @@ class PendingGradients:
         return self._ids, rows
 
     def counts(self) -> dict[str, Floats]:
-        """The keywords for the push of what `get` returns."""
+        """The occurrences, shows and clicks of the ids that `get` returns, by name. Empty if none were added."""
         if self._ids is None or not self._counts:
             return {}
         # The zeros come first, so that the sums are in the order of the gradients.

@@ -30,7 +30,7 @@ class TableName:
     name: str
     # Its path as if the model had no wrappers, which is its key in a plain model's state dict.
     key: str
-    # Its path with the wrappers' parts, under which earlier versions stored it. None if they cannot have.
+    # Its path with the wrappers' parts, which is its table's name in release 0.1.0. None if no such table can exist.
     legacy: str | None
 
     def stored(self, find: Callable[[str], object]) -> str:

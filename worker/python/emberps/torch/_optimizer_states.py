@@ -1,6 +1,6 @@
 """Keeps PyTorch's optimizers working beside Ember's as they did with release 0.1.0.
 
-There `parameters()` listed nothing for an embedding. Now it lists an empty weight, which such an optimizer is given.
+`parameters()` lists an empty weight for each embedding, which such an optimizer is given. Release 0.1.0 lists none.
 """
 
 import functools
