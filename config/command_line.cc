@@ -23,7 +23,7 @@
 namespace emberps {
 namespace {
 
-// No argument can hold it.
+// Separates the values of a RepeatedFlag. No argument can hold a NUL.
 constexpr absl::string_view kBetweenRepeats("\0", 1);
 
 std::string HelpEntry(const absl::CommandLineFlag& flag) {

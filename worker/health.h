@@ -58,7 +58,7 @@ class Health {
     return status();
   }
 
-  // A harm that does not end the worker.
+  // Clamping is counted, and does not end the worker.
   ClampedValues& clamped_values() { return clamped_values_; }
 
  private:

@@ -15,7 +15,7 @@ void Notice(const Parts&... parts) {
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 
-// Tells of a wait, unless it has done so of late.
+// Tells the user of a wait, at most once every 10 seconds.
 inline void NoticeWait(absl::string_view awaited, absl::string_view cause, Deadline& next_notice) {
   constexpr std::chrono::seconds kNoticePeriod(10);
   if (Clock::now() < next_notice) return;

@@ -91,7 +91,7 @@ absl::Status ServerSet::TakeOver(ServerSet& retired, const RetryPolicy& policy) 
     const size_t heir = RangeOf(RangeFirst(server, retired.size()), size());
     const absl::StatusOr<v1::SettleReply>& settled = retired.settlements_[server] =
         CallOne(*this, heir, kSettle, request, policy);
-    // That matters only to a request that was open.
+    // A missing settlement matters only to a request that was open, for which WasApplied reports it.
     if (absl::IsNotFound(settled.status())) continue;
     EMBER_RETURN_IF_ERROR(settled.status());
     if (settled->history_lost().empty()) continue;
@@ -123,7 +123,7 @@ absl::Status ServerSet::Reinspect(size_t server, RetryPolicy policy) {
   EMBER_ASSIGN_OR_RETURN(const Inspection inspection, Inspect(policy));
   const v1::ServerStatus& status = inspection.statuses[server];
   const uint64_t identity = status.lineage().milestone().identity();
-  // Where no other server is left to speak against it, only this client can tell.
+  // If no other server's roster contradicts the new identity, only this client can notice the change.
   if (inspection.strangers.empty() && identity != identities_[server] && status.origin() == 0 &&
       !status.lineage().has_roster()) {
     return absl::DataLossError(absl::StrCat("server ", link(server).address(),
@@ -168,7 +168,7 @@ void ServerSet::AdoptOrigins() {
 bool ServerSet::IsEndedByRestore(size_t server) {
   if (!client_.announced) return false;
   const v1::StatusRequest request = BriefStatusRequest();
-  // The answer only words an error, so it is not worth a retry.
+  // The answer only improves an error message, so it is not worth a retry.
   const absl::StatusOr<v1::ServerStatus> status = TryOne(*this, server, kStatus, request, Milliseconds(2000));
   return status.ok() && status->origin() != 0 && status->origin() != server_origins_[server].adopted;
 }

@@ -60,9 +60,9 @@ class ServerSet final : public RpcClient {
   };
   // Asks every server, and checks that they are the shards 0 to N-1 in this order.
   absl::StatusOr<Inspection> Inspect(const RetryPolicy& policy);
-  // Takes up what the servers have said, if they belong together.
+  // Records the servers' identities, origins and limits, if the servers belong together.
   absl::Status Accept(const Inspection& inspection, Origins origins = Origins::kSame);
-  // Both of the above.
+  // Inspect, then Accept.
   absl::Status Reach(Origins origins, const RetryPolicy& policy);
 
   // Reaches this set in the place of `retired`, and finds out which of this client's requests that one had applied.
@@ -77,7 +77,7 @@ class ServerSet final : public RpcClient {
   // Tell one server or all that this client will send numbered requests, or will send no more.
   absl::Status Announce(std::optional<size_t> server, const RetryPolicy& policy);
   absl::Status Depart();
-  // This client's job goes on from what the servers last said that they hold. Any later restore ends it.
+  // Takes the servers' last accepted origins as those that this client's job runs on. Any later restore ends the job.
   void AdoptOrigins();
   // Has every server refuse these clients from now on.
   absl::Status Fence(std::span<const uint64_t> clients);

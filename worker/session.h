@@ -26,7 +26,7 @@ class Session {
   // The session behind a handle, for the project's own tools.
   static Session& Of(const Table& table) { return *table.session_; }
 
-  // These return the reason if no call can be made. Every public call begins with one of these.
+  // These return the reason if no call can be made. Every public call begins with one of them.
   absl::Status CheckUsable() const;
   absl::Status CheckWritable() const;
   bool forked() const;
@@ -81,7 +81,8 @@ class Session {
 
   absl::Status ReachServers(bool writes);
   absl::Status JoinJob();
-  // Does for a reader what the heartbeats do for a worker. Its own calls may be too rare or too short to get there.
+  // Moves a reader to the new servers after a rescale, as heartbeats do for a worker. The reader's own calls may be too
+  // rare, or time out too soon, to do it.
   BackgroundTask::Pause FollowRescales();
   // Puts back on a server that lost data what this worker needs in order to go on.
   absl::Status Repair(ServerSet& set, size_t server);

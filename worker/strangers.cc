@@ -79,7 +79,7 @@ std::vector<Stranger> FindStrangers(std::span<const v1::ServerStatus> earlier,
 
   std::vector<Stranger> strangers;
   for (size_t server = 0; server < later.size(); ++server) {
-    // A server of another cluster speaks against all the rest, and the majority is believed.
+    // The roster of a server from another cluster contradicts all the others, so the majority decides.
     const auto witness = std::ranges::find_if(witnesses_against[server], [&](size_t other) {
       return witnesses_against[other].size() <= witnesses_against[server].size();
     });

@@ -106,7 +106,7 @@ absl::StatusOr<int> Serve(const CommandArguments& arguments) {
   return 0;
 }
 
-// These three are how a mixture of restores is put right, so they do not refuse one.
+// Restore, Verify and List accept servers that have restored different checkpoints, since they serve to repair that.
 
 absl::StatusOr<int> Restore(const CommandArguments& arguments) {
   EMBER_RETURN_IF_ERROR(CheckWords(arguments.words, 1, 1, "restore NAME"));

@@ -44,7 +44,7 @@ class ClusterPoller {
   const Connector connector_;
   const bool brief_;
   std::map<std::string, std::shared_ptr<Link::Replica>> connections_;
-  // The latest that a member has given.
+  // The latest map that a member has given.
   std::optional<v1::LocateReply> map_;
 };
 

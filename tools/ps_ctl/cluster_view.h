@@ -20,15 +20,15 @@ struct ClusterView {
     std::string address;
     Shard shard;
     absl::StatusOr<v1::ServerStatus> status;
-    // The shard's record says so, and the member does not deny it.
+    // The shard's record lists it as in sync, and its own status, if it answers, agrees.
     bool in_sync = false;
-    // For a member that does not answer, the latest that the others of its shard know.
+    // For a member that does not answer, the latest term that the others of its shard know.
     std::optional<uint64_t> term;
     // Of the members that answer as their shard's primary, it has the latest term.
     bool primary = false;
   };
 
-  // Of the current set of servers.
+  // A shard's members in the current set of servers.
   std::vector<const Member*> MembersOf(uint32_t shard) const;
   // Null if no member answers as the primary.
   const Member* PrimaryOf(uint32_t shard) const;
@@ -44,7 +44,7 @@ struct ClusterView {
 
   std::string name;
   uint32_t num_shards = 0;
-  // The latest that a member has read.
+  // The latest record that any member has read from etcd.
   v1::ClusterRecord record;
   // By shard, with its primary first. Spares and retired servers come last, and only if they answer or a rescale needs
   // them.

@@ -60,7 +60,8 @@ absl::Status LocalServers::Start() {
   EMBER_RETURN_IF_ERROR(CheckFolder());
   if (plan_.standbys > 0) EMBER_RETURN_IF_ERROR(StartEtcd());
   EMBER_RETURN_IF_ERROR(StartMembers(0));
-  // These refuse a folder of another number of shards, before any standby has put that number on disk.
+  // Each shard's first member refuses a folder of another number of shards, before any standby has put that number on
+  // disk.
   EMBER_RETURN_IF_ERROR(AwaitListening());
   for (int member = 1; member <= plan_.standbys; ++member) EMBER_RETURN_IF_ERROR(StartMembers(member));
   EMBER_RETURN_IF_ERROR(AwaitListening());
@@ -217,7 +218,7 @@ std::set<pid_t> LocalServers::RunningPids() {
 
 std::set<std::string> LocalServers::Primaries() {
   std::set<std::string> primaries;
-  // Without an answer the order is worse, and nothing is lost.
+  // Without an answer, Stop may stop a primary before its standbys. That costs a handover, and loses nothing.
   const std::optional<ClusterView> view = poller_ ? poller_->Poll().value_or(std::nullopt) : std::nullopt;
   for (const ClusterView::Member& member : view.value_or(ClusterView()).members) {
     if (member.primary) primaries.insert(member.address);

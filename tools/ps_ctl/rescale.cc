@@ -36,8 +36,8 @@ constexpr Milliseconds kSpareWait(3000);
 constexpr Milliseconds kStepWait(3000);
 constexpr Milliseconds kCopyPoll(100);
 constexpr Milliseconds kPausePollPeriod(5);
-// For the servers that only have to hear of the outcome.
-constexpr Milliseconds kNewsWait(5000);
+// How long the cluster's record may take to reach the servers.
+constexpr Milliseconds kPropagationWait(5000);
 // An idle client has heard of the new servers by then. A server's own map is up to a second old.
 constexpr Milliseconds kClientWait = RouteFinder::kRefreshPeriod + Milliseconds(1500);
 
@@ -70,7 +70,7 @@ class Rescale {
     const bool was_under_way = view_.record.has_rescale();
     if (was_under_way && num_shards_) EMBER_RETURN_IF_ERROR(CheckNoOther());
     const uint64_t set = view_.record.set();
-    for (const Deadline deadline = Clock::now() + kNewsWait; view_.record.has_rescale() || IsAheadOfRecord();) {
+    for (const Deadline deadline = Clock::now() + kPropagationWait; view_.record.has_rescale() || IsAheadOfRecord();) {
       Step step;
       step.set_step(Step::CANCEL);
       step.set_cause("ps_ctl rescale --cancel was run");
@@ -82,7 +82,7 @@ class Rescale {
                                                         " shards; to go back, rescale it again"));
     }
     // The new servers empty their data directories, and a paused shard opens.
-    AwaitNews([](const v1::MemberStatus& said) {
+    AwaitPropagation([](const v1::MemberStatus& said) {
       return said.role() == v1::MemberStatus::SPARE ? !said.rescale().has_set()
                                                     : said.rescale().transit().state() == v1::Transit::OPEN;
     });
@@ -123,7 +123,7 @@ class Rescale {
 
   // Busy servers may all miss one round.
   absl::Status LookFirst() {
-    for (const Deadline deadline = Clock::now() + kNewsWait;; std::this_thread::sleep_for(kCopyPoll)) {
+    for (const Deadline deadline = Clock::now() + kPropagationWait;; std::this_thread::sleep_for(kCopyPoll)) {
       absl::Status status = Look();
       if (!absl::IsUnavailable(status) || Clock::now() >= deadline) return status;
     }
@@ -236,13 +236,13 @@ class Rescale {
   }
 
   // Gives the members that answer a few seconds to be as `has_heard` wants.
-  void AwaitNews(const std::function<bool(const v1::MemberStatus&)>& has_heard) {
+  void AwaitPropagation(const std::function<bool(const v1::MemberStatus&)>& has_heard) {
     const auto all_have_heard = [&](const ClusterView& view) {
       const auto has = [&](const auto& member) { return !member.status.ok() || has_heard(member.status->member()); };
       return std::ranges::all_of(view.members, has) ? absl::OkStatus() : absl::UnavailableError("");
     };
     // One that is cut off from etcd hears of it later, and does no harm meanwhile.
-    poller_.Await(all_have_heard, Clock::now() + kNewsWait).IgnoreError();
+    poller_.Await(all_have_heard, Clock::now() + kPropagationWait).IgnoreError();
   }
 
   absl::Status AwaitNewSet() {
@@ -257,7 +257,7 @@ class Rescale {
       return absl::OkStatus();
     };
     EMBER_ASSIGN_OR_RETURN(view_, poller_.Await(is_open, Clock::now() + RescaleCoordinator::kLongestOutage));
-    AwaitNews([&](const v1::MemberStatus& said) { return said.rescale().record().set() >= set; });
+    AwaitPropagation([&](const v1::MemberStatus& said) { return said.rescale().record().set() >= set; });
     const auto is_of_old_set = [&](const ClusterView::Member& member) {
       return member.status.ok() && member.status->member().rescale().has_set() &&
              member.status->member().rescale().set() < set;

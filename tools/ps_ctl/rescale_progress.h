@@ -7,7 +7,7 @@
 
 namespace emberps {
 
-// Words how far a rescale is, from one view after another. It does no I/O and reads no clock.
+// Describes a rescale's progress, from successive views of the cluster. It does no I/O and reads no clock.
 class RescaleProgress {
  public:
   // For example, "copying: 40% of 1000 rows, 200 rows/s, 3 s left". The view's record has a rescale.

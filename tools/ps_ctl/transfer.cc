@@ -10,11 +10,12 @@
 #include "tools/ps_ctl/progress_log.h"
 #include "tools/support/report.h"
 
-ABSL_FLAG(std::string, format, "",
-          "text or safetensors, or for import paddle. By default the file tells which of the first two.");
+ABSL_FLAG(
+    std::string, format, "",
+    "text or safetensors. An import also takes paddle. By default the file chooses between text and safetensors.");
 ABSL_FLAG(std::string, ids, "",
           "numbers, strings (which are hashed), or rows if the file has none and its rows count from 0. By default the "
-          "file tells which of the first two.");
+          "content chooses between numbers and strings.");
 ABSL_FLAG(std::optional<std::string>, id_column, std::nullopt,
           "The column of the ids, by name or number from 0. Default: one with an id's name, or 0.");
 ABSL_FLAG(std::optional<bool>, header, std::nullopt,
@@ -133,7 +134,7 @@ std::vector<Command> TransferCommands() {
        "Write a table's rows to a file.",
        {.usage =
             "Usage: ps_ctl export TABLE FILE\n\nWrites a sparse table's ids and weights while training goes on: as "
-            "safetensors, CSV or TSV\nif FILE's suffix says so, and otherwise as text. All but the first are gzipped "
+            "safetensors, CSV or TSV\nif FILE's suffix says so, and otherwise as text. CSV, TSV and text are gzipped "
             "if it ends in .gz.",
         .flags = {"servers", "format", "json"}},
        &RunExport},

@@ -28,9 +28,9 @@ namespace {
 
 constexpr absl::string_view kUsage = R"(Usage: ps_peers BASELINE [flags]
 
-Does the work of `ps_bench step` without Ember, and prints one JSON object a measurement.
+Does the work of `ps_bench step` without Ember, and prints one JSON object per measurement.
 
-  floor        A bare socket and a prefetched hash table, on one thread a side.
+  floor        A bare socket and a prefetched hash table, with one thread at each end.
   grpc         gRPC calls that carry a step's bytes and do nothing with them.
   grpc_lookup  The latency of such a call with a lookup's bytes.
   redis        A redis-server of its own, with the optimizer in the client.

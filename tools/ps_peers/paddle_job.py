@@ -17,7 +17,7 @@ from paddle_cluster import TRAINER_PORTS, run_isolated
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=lambda text: Path(text).resolve(), help="a folder that click_log.py wrote")
-    parser.add_argument("--dim", type=int, default=8, help="factors an id")
+    parser.add_argument("--dim", type=int, default=8, help="factors per id")
     parser.add_argument("--batch_size", type=int, default=256)
     parser.add_argument("--threads", type=int, default=1, help="training threads in a trainer")
     parser.add_argument("--lr", type=float, default=0.05, help="the learning rate of the weights")

@@ -18,7 +18,8 @@
 namespace emberps::train {
 namespace {
 
-// As flags that repeat the run. Those that a rehearsal has chosen are left out, since given flags mean more.
+// Describes the run as flags that repeat it. Settings that a rehearsal chose are left out, since giving them as flags
+// would change the tuning.
 std::string DescribePlan(const Report& report, const TrainOptions& options) {
   const Settings& settings = report.settings;
   std::string text = absl::StrCat("training on ", ShortCount(static_cast<double>(report.train_samples)),

@@ -38,7 +38,7 @@ ABSL_FLAG(std::string, loss, "",
           "than two values.");
 ABSL_FLAG(std::string, mode, "", "sync, half_async, async or geo. Default: EMBERPS_MODE, or else async.");
 ABSL_FLAG(std::optional<int>, epochs, std::nullopt, "Passes over the data. Default: chosen from the data.");
-ABSL_FLAG(std::optional<int>, dim, std::nullopt, "Factors an id, for fm and deepfm. Default: 8.");
+ABSL_FLAG(std::optional<int>, dim, std::nullopt, "Factors per id, for fm and deepfm. Default: 8.");
 ABSL_FLAG(std::vector<std::string>, hidden, {}, "The widths of deepfm's hidden layers. Default: 64,32.");
 ABSL_FLAG(std::optional<double>, lr, std::nullopt, "Adagrad's learning rate. Default: chosen from the data.");
 ABSL_FLAG(std::optional<double>, l2, std::nullopt,

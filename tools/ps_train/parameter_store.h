@@ -11,7 +11,7 @@
 
 namespace emberps::train {
 
-// The model's parameters on the servers: one sparse table of rows, and a dense table a layer. Any thread may use it.
+// The model's parameters on the servers: one sparse table of rows, and a dense table per layer. Any thread may use it.
 class ParameterStore {
  public:
   // Replaces the tables that an earlier job left.

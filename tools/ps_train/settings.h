@@ -36,8 +36,8 @@ struct TrainOptions {
   // Whether several workers' changes are averaged, as in GEO.
   bool averaged = false;
 
-  // A given rate is kept, and given epochs may be raised on resuming. Averaged changes overshoot at a high rate, and
-  // lag at a low one.
+  // Whether the rate may fall from epoch to epoch. It stays fixed if --lr is given, or --epochs, which a resumed run
+  // may raise. Averaged changes overshoot at a high rate, and lag at a low one.
   bool may_anneal() const { return !lr && !epochs && !averaged; }
 };
 
@@ -48,18 +48,20 @@ struct Settings {
   size_t batch_size = 1;
   // Adagrad's, on the summed loss.
   double lr = 0;
-  // Whether a rehearsal has had a say.
+  // Whether a rehearsal chose some of the settings.
   bool tuned = false;
   // Whether `lr` is only the first epoch's rate.
   bool anneals = false;
-  // Rows hold their factors divided by the first, and the factors' gradients are pushed times the second. That gives
-  // the factors a rate and an initial accumulator of their own within one table.
+  // Rows hold their factors divided by `factor_scale`, and the factors' gradients are multiplied by
+  // `factor_gradient_scale` before a push. That gives the factors a rate and an initial accumulator of their own within
+  // one table.
   float factor_scale = 1;
   float factor_gradient_scale = 1;
   Penalty penalty;
   ValueType value_type = ValueType::kFloat32;
 
-  // Of an epoch, counted from 1. A falling rate gets far early, and leaves little of the last batches' noise.
+  // The learning rate of an epoch, counted from 1. A falling rate gets far early, and leaves little of the last
+  // batches' noise.
   double RateOf(int epoch) const { return anneals ? lr * (epochs + 1 - epoch) / epochs : lr; }
 };
 

@@ -21,7 +21,7 @@ struct Task {
   size_t fields = 1;
   // Absent for generated data.
   std::optional<Schema> schema;
-  // Of --test.
+  // The files of --test, if it is given.
   std::optional<Input> test_input;
   DataSummary summary;
   // Known only for generated data.

@@ -19,7 +19,7 @@ bool ShouldTune(const TrainOptions& options, const DataSummary& summary, size_t 
 // more of them keeps its settings.
 Tuning Tune(const TrainOptions& options, const DataSummary& summary, size_t fields);
 
-// For passing it to other workers, and back.
+// Convert a Tuning to numbers and back, so that Worker::Sum can carry it to the other workers.
 std::vector<double> ToValues(const Tuning& tuning);
 Tuning TuningOf(std::span<const double> values);
 

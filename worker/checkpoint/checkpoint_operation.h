@@ -36,7 +36,7 @@ class CheckpointOperation {
                     absl::FunctionRef<Result(CheckpointOperation&)> attempt);
 
   ServerSet& servers() const { return set_; }
-  // It has no action yet.
+  // A request of this operation, with no action set.
   v1::CheckpointRequest request() const;
 
   // These poll until the servers are done. An interruption is ABORTED, and the attempt must return it.

@@ -73,10 +73,10 @@ class Async final : public DirectCommunicator {
 
   // A caller that will wait anyway sends a lone batch itself, which spares it the waits for a sender to wake and to
   // wake it again. Its user may interrupt it, and that must lose no gradient. So it starts no more than it can without
-  // waiting, and leaves the rest to a sender before the calls first look for an interrupt.
+  // waiting, and leaves the rest to a sender before the calls first check for an interrupt.
   void SendOnThisThread() {
     constexpr size_t kMaxBytes = size_t{8} << 20;
-    // A refresh or a repair would make calls of its own, which do look.
+    // A refresh or a repair would make calls of its own, which check for an interrupt.
     if (settings_.independent_recv_thread == 0 || settings_.allow_data_loss != 0) return;
     std::optional<MergeQueue::Merged> merged = queue_.TakeOnly(
         [&](const Batch& batch) { return batch.Cost(*cluster_.servers(), kMessageBytes) <= kMaxBytes; });

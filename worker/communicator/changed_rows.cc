@@ -13,7 +13,7 @@ absl::Status FetchChangedRows(Cluster& cluster, std::span<const WantedRows> want
   for (const WantedRows& rows : wanted) batch.push_back({rows.table, rows.ids});
   // By table and server. A table that changed between two of its messages has no one version.
   std::map<std::pair<size_t, size_t>, uint64_t> versions;
-  // A version is random, so none of a retired server's passes for a new server's.
+  // Versions are random, so after a rescale a retired server's version does not match a new server's.
   const auto begin = [&](size_t servers) {
     versions.clear();
     for (const WantedRows& rows : wanted) {

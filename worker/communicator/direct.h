@@ -19,7 +19,7 @@ class DirectCommunicator : public Communicator {
   void Forget(const RemoteTable& table) override;
   absl::Status Pull(std::span<const RowRead> reads, RoundTrips* round_trips) override;
   absl::Status PullDense(RemoteTable& table, std::span<float> values) override;
-  // It expects a batch as large as the last that was sent.
+  // The ranges suit a batch as large as the last that was sent.
   Batch NewBatch() const override { return Batch(ranges_per_server_ * cluster_.servers()->size()); }
   // Asks each server once for all the dense tables, and gets only those that have changed.
   absl::Status Refresh() override;

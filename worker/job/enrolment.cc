@@ -9,7 +9,8 @@
 namespace emberps {
 namespace {
 
-// Each server records this many of those that follow it. A lost one then always has a sound one before it that knows.
+// Each server records this many of those that follow it. So a server that loses its data is in the roster of a sound
+// one before it.
 constexpr size_t kRosterSize = 16;
 constexpr Milliseconds kUpdatePeriod(10'000);
 constexpr Milliseconds kUpdateTimeout(2000);
@@ -106,7 +107,7 @@ void RosterUpdater::Update() {
     if (!status.ok()) return;
     statuses.push_back(*std::move(status));
   }
-  // What a stranger has reached must not pass for progress, nor the others become its own.
+  // The others must not record a stranger's position, and a stranger must not record them.
   if (!KeepRosters(statuses) || !FindStrangers(statuses, statuses).empty()) return;
   std::vector<absl::StatusOr<v1::WriteReply>> replies(statuses.size());
   Calls calls(*set, {.deadline = kUpdateTimeout});

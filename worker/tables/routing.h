@@ -41,7 +41,7 @@ class IdRanges {
  public:
   IdRanges(std::span<const uint64_t> ids, uint32_t ranges);
 
-  // They ascend.
+  // The positions in one range, in ascending order.
   std::span<const uint32_t> operator[](uint32_t range) const {
     return std::span(positions_).subspan(bounds_[range], bounds_[range + 1] - bounds_[range]);
   }

@@ -24,7 +24,7 @@ class RowScan {
   Cluster& cluster_;
   const std::shared_ptr<RemoteTable> table_;
   bool done_ = false;
-  // The set that the request's `as_of` is of.
+  // The set of servers that gave the request's `as_of`.
   uint64_t set_ = 0;
   v1::ScanRequest request_;
 };

@@ -14,7 +14,7 @@
 namespace emberps {
 namespace {
 
-// Our name and Paddle's, in the order of Kind.
+// Ember's name and Paddle's for each rule, in the order of Kind.
 constexpr std::array<std::pair<absl::string_view, absl::string_view>, 5> kRuleNames = {{
     {"naive", "SparseNaiveSGDRule"},
     {"adagrad", "SparseAdaGradSGDRule"},

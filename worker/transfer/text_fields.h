@@ -13,7 +13,7 @@
 
 namespace emberps {
 
-// Splits lines at one separator. kSpaces stands for any run of spaces and tabs, between which a quote may be a word.
+// Splits lines at one separator. kSpaces stands for any run of spaces and tabs, and then a lone quote may be a word.
 class FieldSplitter {
  public:
   explicit FieldSplitter(char separator, bool keeps_quotes = false)
@@ -27,7 +27,7 @@ class FieldSplitter {
 
  private:
   char separator_;
-  // Between spaces.
+  // Whether a word keeps its quotes. It applies only to kSpaces.
   bool keeps_quotes_;
   CellSplitter cells_;
   std::vector<absl::string_view> words_;

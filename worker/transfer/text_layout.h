@@ -26,8 +26,7 @@ struct TextLayout {
   IdKind ids = IdKind::kNumbers;
   // Unless the ids are kRows.
   size_t id_column = 0;
-  // The columns that hold weights, and then shows and clicks if `counts` is set. Their number is `width` with the
-  // others.
+  // The columns that hold weights, and then shows and clicks if `counts` is set. `width` counts all the columns.
   std::vector<size_t> values;
   bool counts = false;
   size_t width = 0;

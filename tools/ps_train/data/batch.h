@@ -11,14 +11,14 @@
 
 namespace emberps::train {
 
-// Encoded samples that refer to their ids by place, so that each row is pulled and pushed once. It reuses its memory.
+// Encoded samples that refer to their ids by index, so that each row is pulled and pushed once. It reuses its memory.
 class Batch {
  public:
   // The first id of every batch. Its weight is the model's bias.
   static constexpr uint64_t kBiasId = 0;
 
   struct Entry {
-    // A place in ids().
+    // An index into ids().
     uint32_t row;
     uint32_t field;
     float value;

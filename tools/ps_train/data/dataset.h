@@ -12,7 +12,7 @@
 
 namespace emberps::train {
 
-// DeepFM's input has one embedding a field, so data with more fields than this shares them.
+// DeepFM's input has one embedding per field, so data with more fields than this shares them.
 inline constexpr size_t kMaxFields = 128;
 
 // The column of a feature that has none, or one beyond those that can be numbered.

@@ -35,13 +35,13 @@ class Encoder {
   // The value of a numeric feature's linear term, which has the feature's own id. It is 0 if there is none.
   float Standardize(const Feature& feature) const;
 
-  // A copy of an encoder that has just been made.
+  // A copy with this emphasis. The encoder must come straight from the constructor.
   Encoder With(Emphasis emphasis) const;
   // How many frequent ids a sample has, on average.
   double frequent_per_sample() const { return frequent_per_sample_; }
   bool has_bins() const { return !edges_.empty(); }
 
-  // What it has learned, as words and back. A malformed input fails the stream.
+  // Write what it has learned as text, and read that back. A malformed input fails the stream.
   void Write(std::ostream& out) const;
   static Encoder Read(std::istream& in, int version);
 
@@ -59,7 +59,7 @@ class Encoder {
   float bin_value_ = 1;
   // Whether an amount that has no edges gets a bin for each quarter of an octave. Version 1 gave it one for all.
   bool bins_unseen_ = true;
-  // These are not written.
+  // Write leaves these two out.
   std::vector<uint64_t> frequent_;
   double frequent_per_sample_ = 0;
   // Empty if every value was 1.

@@ -56,7 +56,7 @@ class FileDataset::Reader : public SampleReader {
  private:
   struct Entry {
     FileLayout* layout;
-    // In the file, and in `text_`.
+    // `offset` is in the file, and `start` in `text_`.
     uint64_t offset;
     uint32_t start;
     uint32_t size;
@@ -161,7 +161,7 @@ FileDataset::FileDataset(Input input, Part part, size_t window_bytes)
       window_bytes_(window_bytes) {}
 
 absl::StatusOr<std::unique_ptr<SampleReader>> FileDataset::Read(Share share, std::optional<uint64_t> seed) const {
-  // One who reads everything in order needs no cuts.
+  // A single reader that does not shuffle needs no pieces.
   const bool whole = small_ || (share.count == 1 && !seed && part_ == Part::kAll);
   return std::make_unique<Reader>(*this, whole ? WholeFiles(input_.files) : PiecesOf(pieces_, share), share, seed);
 }

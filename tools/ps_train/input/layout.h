@@ -23,7 +23,7 @@ struct InputOptions {
   // As for ListFiles. There may be no test files.
   std::vector<std::string> train;
   std::vector<std::string> test;
-  // If so, the test files may lack labels.
+  // With --predict, the test files may lack labels.
   bool predicts = false;
   std::optional<Format> format;
   std::optional<Loss> loss;
@@ -51,7 +51,7 @@ struct Input {
   std::vector<DataFile> files;
   // Reads the start of one of the files. Any thread may call it.
   std::function<absl::StatusOr<FileLayout>(const std::string& path)> layout_of;
-  // If not, every label reads as 0.
+  // Without labels in the files, every label reads as 0.
   bool labeled = true;
 };
 

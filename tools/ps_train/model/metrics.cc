@@ -7,7 +7,7 @@
 namespace emberps::train {
 namespace {
 
-// The places in the list of sums. The histogram has the negatives, then the positives, of each bin.
+// The indexes into the list of sums. The histogram has the negatives, then the positives, of each bin.
 constexpr size_t kSamples = 0;
 constexpr size_t kTotalLoss = 1;
 constexpr size_t kTotalWeight = 2;

@@ -6,7 +6,7 @@
 
 namespace emberps::train {
 
-// One array a layer, of shape {outputs, inputs + 1} in row-major order. The last column holds the biases.
+// One array per layer, of shape {outputs, inputs + 1} in row-major order. The last column holds the biases.
 using Layers = std::vector<std::vector<float>>;
 
 // Fully connected layers with ReLU between them and one output. It holds only scratch memory, for one thread.
@@ -22,7 +22,7 @@ class Mlp {
   // Zeroed inputs for a batch, sample after sample, for the caller to fill.
   std::span<float> StartBatch(size_t samples);
 
-  // One output a sample.
+  // One output per sample.
   std::span<const float> Forward(const Layers& layers);
 
   // After Forward: overwrites `gradients`, which has the shape of `layers`, and returns the inputs' gradients.

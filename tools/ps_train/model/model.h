@@ -11,7 +11,7 @@
 
 namespace emberps::train {
 
-// Each model extends the one before: logistic regression has no factors, a factorization machine has `dim` an id, and
+// Each model extends the one before: logistic regression has no factors, a factorization machine has `dim` per id, and
 // DeepFM also feeds each field's factors to hidden layers.
 struct ModelShape {
   size_t dim = 0;
@@ -42,7 +42,7 @@ class Model {
   Layers InitialLayers() const { return mlp_ ? mlp_->InitialLayers() : Layers(); }
   std::vector<size_t> LayerShape(size_t layer) const { return mlp_ ? mlp_->Shape(layer) : std::vector<size_t>(); }
 
-  // One output a sample, valid until the next call. The batch must not be empty.
+  // One output per sample, valid until the next call. The batch must not be empty.
   std::span<const float> Forward(const Batch& batch, const Parameters& parameters);
 
   // After Forward with the same arguments: overwrites `gradients` with the sum over the samples.

@@ -20,7 +20,7 @@ Shape = list[int] | None
 
 
 class ModelState:
-    """One look at a model. Its tensors are the model's own."""
+    """A model's state dict at one moment. Its tensors are the model's own, not copies."""
 
     def __init__(self, ps: Client, model: nn.Module) -> None:
         self._ps = ps

@@ -71,7 +71,7 @@ class Optimizer(torch.optim.Optimizer):
         self._leaves_dense = rule is None and local is None
         self._stepper = stepper
         self._server_parameter_ids = [id(each) for entry in entries for each in entry["params"]]
-        # What the first step has yet to look at.
+        # The embeddings' usage records that the first step checks.
         self._watched = [module._usage for module in stepper.embeddings]
         if local is None:
             self.defaults = {**asdict(stepper.groups[-1].rule), "lr": entries[-1]["lr"]}

@@ -74,7 +74,7 @@ def write_snapshot(
             parts["schedulers"] = dumps([_without_code(each.state_dict()) for each in schedulers], "the scheduler")
             parts["extras"] = dumps(dict(extras or {}), "the extras")
         described = describe_optimizers(optimizers, model) if model is not None else []
-        # A save that was killed may have left one.
+        # A save that was killed may have left the training table behind.
         training.drop()
 
     own = _without_copies_of_rank_0(ps, parts)
@@ -103,7 +103,7 @@ def write_snapshot(
 
 
 def read_outline(ps: Client, name: str | None, snapshot_id: str | None = None) -> Outline:
-    """It needs no other worker."""
+    """Reads and checks a checkpoint's outline. Unlike the other calls here, one worker may make it alone."""
     if name is None:
         raise NotFoundError("there is no checkpoint to load")
     outline = Outline.decode(ps.read_extra(name), f"checkpoint {name!r}")

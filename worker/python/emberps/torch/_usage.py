@@ -105,7 +105,7 @@ class Usage:
             self._doubts.append(message)
 
     def watch(self, gradients: PendingGradients) -> None:
-        """Begins what `end_watches` ends. Once a step has given the empty weight a gradient, it would mislead."""
+        """Watches the parameters until `end_watches`, unless a step has already given the empty weight a gradient."""
         if not self._stepped:
             self._watched = gradients
 
