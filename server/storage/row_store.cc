@@ -98,7 +98,9 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
   options.create_missing_column_families = true;
   options.max_open_files = 4096;
   store->env_.emplace(options);
-  options.max_manifest_file_size = uint64_t{16} << 20;
+  // Each change then writes a new manifest, and switches to it by a rename. An append that a power cut tore would
+  // otherwise be taken for damage, and stop the next start.
+  options.max_manifest_file_size = 1;
   options.stats_dump_period_sec = 0;
   options.allow_fallocate = false;
   // A sync of the journal would otherwise wait behind a whole file of a merge.

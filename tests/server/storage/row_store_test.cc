@@ -202,6 +202,14 @@ TEST_F(RowStoreTest, APageThatIsDamagedWhileItIsOnlyOnTheDiskIsNotBelieved) {
   EXPECT_TRUE(ReadsAsModelled(model_));
 }
 
+TEST_F(RowStoreTest, NeverAppendsToTheManifestInUse) {
+  for (uint64_t sequence = 1; sequence < 4; ++sequence) {
+    const std::string before = Must(ReadFile(folder_.path() / "CURRENT"));
+    Write(TableRows(4, 0, 10, sequence));
+    EXPECT_NE(Must(ReadFile(folder_.path() / "CURRENT")), before);
+  }
+}
+
 TEST_F(RowStoreTest, LevelsOfFormatVersion1AreReadAtOnceAndBecomeIndexedStacks) {
   store_.reset();
   fs::remove_all(folder_.path());
