@@ -13,6 +13,7 @@
 #include "absl/strings/strip.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "common/value_type_names.h"
 
 namespace emberps {
 namespace {
@@ -22,7 +23,6 @@ using Settings = CommunicatorSettings;
 constexpr absl::string_view kPrefix = "FLAGS_communicator_";
 constexpr const char* kModeVariable = "EMBERPS_MODE";
 constexpr std::array kModes = {Mode::kSync, Mode::kHalfAsync, Mode::kAsync, Mode::kGeo};
-constexpr std::array kWireTypes = {"fp32", "fp16", "bf16"};
 constexpr std::array kGeoAverages = {"workers", "writers"};
 constexpr std::array kRetired = {"fake_rpc", "merge_sparse_grad", "merge_sparse_bucket",
                                  "max_send_grad_num_before_recv"};
@@ -47,7 +47,7 @@ struct Declaration {
   std::string variable() const { return own_variable != nullptr ? own_variable : absl::StrCat(kPrefix, name); }
 };
 
-// docs/settings.md says what each does. A setting stands after those that its value depends on.
+// docs/reference.md says what each does. A setting stands after those that its value depends on.
 constexpr std::array kDeclarations = std::to_array<Declaration>({
     {"cpu_num", &Settings::cpu_num, 1, 1, 4096, {}, "CPU_NUM"},
     {"geo_steps", &Settings::geo_steps, 100, 1, kMost, Mode::kGeo, "EMBERPS_GEO_STEPS"},
@@ -64,7 +64,7 @@ constexpr std::array kDeclarations = std::to_array<Declaration>({
     {"worker_lease", &Settings::worker_lease, 30'000, 100, kWeekMs},
     {"straggler_timeout", &Settings::straggler_timeout, 3'600'000, 1, kWeekMs},
     {"allow_data_loss", &Settings::allow_data_loss, 0, 0, 1},
-    {.name = "wire_type", .field = &Settings::wire_type, .words = kWireTypes},
+    {.name = "wire_type", .field = &Settings::wire_type, .words = kFloatTypeNames},
     {"rpc_deadline", &Settings::rpc_deadline, 180'000, 1, kWeekMs, {}, "FLAGS_rpc_deadline"},
     {"rpc_retry_times", &Settings::rpc_retry_times, 3, 0, 1000, {}, "FLAGS_rpc_retry_times"},
 });

@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "common/limits.h"
 #include "common/status.h"
+#include "common/value_type_names.h"
 #include "config/command_line.h"
 #include "tools/ps_bench/benchmarks.h"
 #include "tools/support/report.h"
@@ -131,11 +132,9 @@ absl::StatusOr<Workload> WorkloadOfFlags(const std::string& name, const Benchmar
                               name + " needs a journal, which --durability periodic does not keep"));
   EMBER_RETURN_IF_ERROR(
       check(name != "expiry" || rows >= 4 * batch, "expiry needs --rows of at least 4 times --batch"));
-  const std::map<std::string, ValueType> types = {
-      {"fp32", ValueType::kFloat32}, {"fp16", ValueType::kFloat16}, {"bf16", ValueType::kBFloat16}};
-  EMBER_RETURN_IF_ERROR(
-      check(types.contains(absl::GetFlag(FLAGS_value_type)), "--value_type must be fp32, fp16 or bf16"));
-  workload.value_type = types.at(absl::GetFlag(FLAGS_value_type));
+  const auto type = FindValueType<ValueType>(absl::GetFlag(FLAGS_value_type), kFloatTypeNames);
+  if (!type) return absl::InvalidArgumentError("--value_type must be fp32, fp16 or bf16");
+  workload.value_type = *type;
   return workload;
 }
 

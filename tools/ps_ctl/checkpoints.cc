@@ -5,6 +5,7 @@
 #include "absl/flags/flag.h"
 #include "absl/time/time.h"
 #include "common/text.h"
+#include "common/value_type_names.h"
 #include "tools/ps_ctl/commands.h"
 #include "tools/ps_ctl/connection.h"
 #include "tools/support/report.h"
@@ -22,20 +23,16 @@ namespace {
 
 using Summary = v1::CheckpointSummary;
 
-// In the order of ValueType, both the public one and the protocol's.
-constexpr std::array<absl::string_view, 4> kTypeNames = {"fp32", "fp16", "bf16", "int8"};
-
 absl::StatusOr<std::optional<ValueType>> ServingCopyFlag() {
   const std::string name = absl::GetFlag(FLAGS_serving_copy);
   if (name.empty()) return std::nullopt;
-  const auto* found = std::ranges::find(kTypeNames, name);
-  if (found != kTypeNames.end()) return static_cast<ValueType>(found - kTypeNames.begin());
+  if (const auto type = FindValueType<ValueType>(name, kValueTypeNames)) return type;
   return absl::InvalidArgumentError("--serving_copy must be fp32, fp16, bf16 or int8, not " + Quoted(name));
 }
 
 absl::string_view ServingType(const Summary& summary) {
   const auto type = static_cast<size_t>(summary.serving_type());
-  return type < kTypeNames.size() ? kTypeNames[type] : "unknown";
+  return type < kValueTypeNames.size() ? kValueTypeNames[type] : "unknown";
 }
 
 std::string KindOf(const Summary& summary) {

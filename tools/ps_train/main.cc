@@ -9,6 +9,7 @@
 #include "common/output_file.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "common/value_type_names.h"
 #include "config/command_line.h"
 #include "config/job_placement.h"
 #include "emberps/worker.h"
@@ -107,9 +108,9 @@ absl::StatusOr<TrainOptions> TrainOptionsFromFlags() {
                           .save = absl::GetFlag(FLAGS_save),
                           .predict = absl::GetFlag(FLAGS_predict)};
   const std::string value_type = absl::GetFlag(FLAGS_value_type);
-  const auto* type = std::ranges::find(kValueTypeNames, value_type);
-  if (type == kValueTypeNames.end()) return NotOneOf("--value_type", value_type, "fp32, fp16 or bf16");
-  options.value_type = static_cast<ValueType>(type - kValueTypeNames.begin());
+  const auto type = FindValueType<ValueType>(value_type, kFloatTypeNames);
+  if (!type) return NotOneOf("--value_type", value_type, "fp32, fp16 or bf16");
+  options.value_type = *type;
   if (options.model != "lr" && options.model != "fm" && options.model != "deepfm") {
     return NotOneOf("--model", options.model, "lr, fm or deepfm");
   }

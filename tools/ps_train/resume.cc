@@ -9,6 +9,7 @@
 #include "common/cells.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "common/value_type_names.h"
 #include "tools/ps_train/description.h"
 #include "tools/ps_train/side_worker.h"
 
@@ -21,6 +22,15 @@ std::string ModelLine(const Settings& settings) {
                          settings.model, settings.shape.dim, settings.shape.fields,
                          absl::StrJoin(settings.shape.hidden, ","), settings.factor_scale,
                          kValueTypeNames[static_cast<size_t>(settings.value_type)]);
+}
+
+absl::StatusOr<int> EpochOf(const std::string& name, absl::string_view extra, const Settings& settings) {
+  absl::string_view rest = extra;
+  int epoch = 0;
+  if (absl::ConsumePrefix(&rest, ModelLine(settings)) && absl::SimpleAtoi(rest, &epoch) && epoch > 0) return epoch;
+  return absl::FailedPreconditionError(absl::StrCat("checkpoint ", Quoted(name), " holds ", Quoted(extra),
+                                                    ", but this run is ", Quoted(ModelLine(settings) + "N"),
+                                                    ": give --save another name"));
 }
 
 // What must not change between two runs, beside the model's shape.
@@ -54,17 +64,15 @@ absl::Status AdoptEncoding(const Table& rows, const std::string& name, Task& tas
 
 absl::StatusOr<int> Resume(Worker& worker, const Table& rows, const std::string& name, const Settings& settings,
                            Task& task) {
-  const absl::StatusOr<std::string> extra = worker.Restore(name);
+  // A restore replaces every table, so the checkpoint of another model is refused before it.
+  const absl::StatusOr<std::string> extra = worker.ReadExtra(name);
   if (absl::IsNotFound(extra.status())) return 0;
   EMBER_RETURN_IF_ERROR(extra.status());
-  absl::string_view rest = *extra;
-  if (int epoch = 0; absl::ConsumePrefix(&rest, ModelLine(settings)) && absl::SimpleAtoi(rest, &epoch) && epoch > 0) {
-    EMBER_RETURN_IF_ERROR(AdoptEncoding(rows, name, task));
-    return epoch;
-  }
-  return absl::FailedPreconditionError(absl::StrCat("checkpoint ", Quoted(name), " holds ", Quoted(*extra),
-                                                    ", but this run is ", Quoted(ModelLine(settings) + "N"),
-                                                    ": give --save another name"));
+  EMBER_RETURN_IF_ERROR(EpochOf(name, *extra, settings).status());
+
+  EMBER_ASSIGN_OR_RETURN(const std::string restored, worker.Restore(name));
+  EMBER_RETURN_IF_ERROR(AdoptEncoding(rows, name, task));
+  return EpochOf(name, restored, settings);
 }
 
 absl::Status SaveEpoch(Worker& worker, const std::string& name, const Settings& settings, int epoch) {

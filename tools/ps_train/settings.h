@@ -16,9 +16,6 @@
 
 namespace emberps::train {
 
-// In the order of ValueType.
-inline constexpr std::array<absl::string_view, 3> kValueTypeNames = {"fp32", "fp16", "bf16"};
-
 struct TrainOptions {
   // "lr", "fm" or "deepfm".
   std::string model = "fm";

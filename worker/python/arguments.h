@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "common/value_type_names.h"
 #include "emberps/transfer.h"
 #include "emberps/worker.h"
 #include "worker/python/call.h"
@@ -170,14 +171,10 @@ inline IfExists ToIfExists(py::handle value) {
   Refuse("if_exists is 'resume', 'reset' or 'error', and", value);
 }
 
-// In the order of ValueType.
-inline constexpr std::array kValueTypeNames = {"fp32", "fp16", "bf16", "int8"};
-
 inline ValueType ToValueType(py::handle value, const std::string& what) {
-  const auto* found = std::ranges::find(kValueTypeNames, As<std::string>(value, what));
-  if (found == kValueTypeNames.end())
-    Refuse(what + " is 'fp32', 'fp16', 'bf16' or for a serving copy 'int8', and", value);
-  return static_cast<ValueType>(found - kValueTypeNames.begin());
+  const auto found = FindValueType<ValueType>(As<std::string>(value, what), kValueTypeNames);
+  if (!found) Refuse(what + " is 'fp32', 'fp16', 'bf16' or for a serving copy 'int8', and", value);
+  return *found;
 }
 
 inline Admission ToAdmission(py::handle value) {
