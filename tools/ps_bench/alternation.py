@@ -24,7 +24,6 @@ class Result:
     figure: str
     against: str = ""
     ratios: tuple[float, ...] = ()
-    target: str = ""
 
 
 class Contestant:

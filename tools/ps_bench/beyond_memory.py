@@ -68,21 +68,21 @@ def until_compacted(
     return [ours, *theirs]
 
 
-def speed(work: str, ours: Sequence[Figures], floor: Sequence[Figures], target: str = "") -> Result:
+def speed(work: str, ours: Sequence[Figures], floor: Sequence[Figures]) -> Result:
     costs = (
         f"{per_id(ours, 'misses_per_id'):.1%} of ids miss, {per_id(ours, 'server_cpu_us_per_id'):.2f} µs of CPU per id"
     )
-    return Result(f"{work}: {costs}", rate(ours), "the floor", ratios(ours, floor), target)
+    return Result(f"{work}: {costs}", rate(ours), "the floor", ratios(ours, floor))
 
 
 def writes(rounds: Sequence[Figures], dim: int = 16) -> Result:
     written = total(rounds, "written_bytes") / total(rounds, "written_rows")
     shares = (written / row_bytes(dim),)
-    return Result("Written per row written back", f"{written:,.0f} bytes", "a row's bytes", shares, "5 at most")
+    return Result("Written per row written back", f"{written:,.0f} bytes", "a row's bytes", shares)
 
 
 def slowest(rounds: Sequence[Figures]) -> Result:
-    return Result("The slowest step", f"{max(figures['slowest_step_ms'] for figures in rounds):.0f} ms", target="250")
+    return Result("The slowest step", f"{max(figures['slowest_step_ms'] for figures in rounds):.0f} ms")
 
 
 def disk() -> Iterator[Result]:
@@ -112,9 +112,9 @@ def disk() -> Iterator[Result]:
             with contestant.frozen():
                 later_floor.append(baseline.measure())
         settled = contestant.measure("--seconds 1 --settle")
-    yield speed("Ember", ours, floor, "0.25")
+    yield speed("Ember", ours, floor)
     yield Result("RocksDB used directly", rate(direct), "the floor", ratios(direct, floor))
-    yield Result("Ember", "", "RocksDB used directly", ratios(ours, direct), "3")
+    yield Result("Ember", "", "RocksDB used directly", ratios(ours, direct))
     yield speed("With the page cache dropped ten times a second", dropped, later_floor)
     yield writes(ours)
     yield slowest([*ours, *dropped])
@@ -158,5 +158,5 @@ def largest() -> Iterator[Result]:
 def growth() -> Iterator[Result]:
     flags = ("--dim", 4, "--rows", 14_000_000, "--from_row", 9_000_000, "--cache_mb", 64)
     rounds = [run_once(*OURS, "growth", *flags) for _ in range(5)]
-    yield Result("The server's CPU per new row", f"{per_id(rounds, 'server_cpu_us_per_id'):.2f} µs", target="3.5")
+    yield Result("The server's CPU per new row", f"{per_id(rounds, 'server_cpu_us_per_id'):.2f} µs")
     yield from (writes(rounds, 4), slowest(rounds), memory(max(rounds, key=lambda each: each["server_peak_rss_mb"])))

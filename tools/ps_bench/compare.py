@@ -27,12 +27,12 @@ def hardware() -> str:
 
 
 def table(arguments: str, results: Sequence[Result]) -> str:
-    lines = ["| Work | Measured | Ratio | To | Target |", "|---|---|---|---|---|"]
+    lines = ["| Work | Measured | Ratio | To |", "|---|---|---|---|"]
     for result in results:
         ratio = f"{statistics.median(result.ratios):.2f}" if result.ratios else ""
-        if len(result.ratios) > 1:
+        if len(set(result.ratios)) > 1:
             ratio += f" ({min(result.ratios):.2f} to {max(result.ratios):.2f})"
-        lines.append(f"| {result.work} | {result.figure} | {ratio} | {result.against} | {result.target} |")
+        lines.append(f"| {result.work} | {result.figure} | {ratio} | {result.against} |")
     return "\n".join([*lines, "", f"`./dev bench {arguments}` on {hardware()}."])
 
 

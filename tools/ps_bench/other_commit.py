@@ -32,21 +32,20 @@ def take_turns(pair: tuple[Contestant, Contestant], flags: str = "") -> tuple[Se
 
 def against(commit: str = commits.RELEASE) -> Iterator[Result]:
     their_bin = commits.build(commit, "sync_step")
-    is_release = commit == commits.RELEASE
-    baseline = "the first release" if is_release else commit[:7]
+    baseline = "the first release" if commit == commits.RELEASE else commit[:7]
 
-    def result(work: str, figure: str, theirs: str, shares: tuple[float, ...], target: str = "") -> Result:
-        return Result(work, figure, f"{baseline}, {theirs}", shares, target if is_release else "")
+    def result(work: str, figure: str, theirs: str, shares: tuple[float, ...]) -> Result:
+        return Result(work, figure, f"{baseline}, {theirs}", shares)
 
-    def steps(work: str, ours: Sequence[Figures], theirs: Sequence[Figures], target: str = "") -> Result:
-        return result(work, rate(ours), rate(theirs), ratios(ours, theirs), target)
+    def steps(work: str, ours: Sequence[Figures], theirs: Sequence[Figures]) -> Result:
+        return result(work, rate(ours), rate(theirs), ratios(ours, theirs))
 
     with started_pair(their_bin, "step") as pair:
-        yield steps("The standard step", *take_turns(pair), "1.6")
+        yield steps("The standard step", *take_turns(pair))
         for batch in (1024, 64):
             yield steps(f"Batches of {batch:,}", *take_turns(pair, f"--batch {batch}"))
     with started_pair(their_bin, "step", "--dense", 400_000) as pair:
-        yield steps("With a dense tower of 400,000 parameters", *take_turns(pair), "2")
+        yield steps("With a dense tower of 400,000 parameters", *take_turns(pair))
     with started_pair(their_bin, "lookup", "--batch", 256) as pair:
         ours, theirs = take_turns(pair)
     our_time, their_time = (f"{median(side, 'p50_us'):.0f} µs" for side in (ours, theirs))
@@ -58,7 +57,7 @@ def against(commit: str = commits.RELEASE) -> Iterator[Result]:
     ours, theirs = zip(*[[run_once(*job) for job in jobs] for _ in range(SYNC_ROUNDS)], strict=True)
     our_rate, their_rate = (f"{median(side, 'steps_per_s'):.1f} steps/s" for side in (ours, theirs))
     work = "A sync step of 4 workers on 2 servers, with the tower"
-    yield result(work, our_rate, their_rate, ratios(ours, theirs, "steps_per_s"), "2")
+    yield result(work, our_rate, their_rate, ratios(ours, theirs, "steps_per_s"))
     same = len({figures["checksum"] for figures in (*ours, *theirs)}) == 1
     figure = "the same bits" if same else "**DIFFERENT BITS**"
-    yield Result("The model after those sync steps", figure, baseline, target="the same bits" if is_release else "")
+    yield Result("The model after those sync steps", figure, baseline)

@@ -24,17 +24,14 @@ def rate(rounds: Sequence[Figures], key: str = "step_rows_per_s") -> str:
 
 def memory(figures: Figures) -> Result:
     work = f"Peak memory with `--cache_mb {figures['cache_mb']:.0f}`"
-    return Result(work, f"{figures['server_peak_rss_mb']:,.0f} MB", target=f"{figures['cache_mb'] + 400:,.0f}")
+    return Result(work, f"{figures['server_peak_rss_mb']:,.0f} MB")
 
 
 def disk_use(rounds: Sequence[Figures]) -> Iterator[Result]:
-    for work, key, target in (
-        ("at its peak", "peak_disk_bytes_per_row", 2.5),
-        ("once settled", "disk_bytes_per_row", 1.5),
-    ):
+    for work, key in (("at its peak", "peak_disk_bytes_per_row"), ("once settled", "disk_bytes_per_row")):
         if used := max(figures.get(key, 0) for figures in rounds):
             shares = (used / row_bytes(),)
-            yield Result(f"Disk {work}", f"{used:.0f} bytes per row", "a row's bytes", shares, f"{target} at most")
+            yield Result(f"Disk {work}", f"{used:.0f} bytes per row", "a row's bytes", shares)
 
 
 def portable_job(name: str, servers: Path, workers: Path) -> tuple[object, ...]:

@@ -1,5 +1,5 @@
-// Trains with SGD on small integers, and fails unless every weight is exactly what docs/modes.md promises. The number
-// of workers must be a power of two, at most 8, so that nothing is rounded.
+// Trains with SGD on small integers, and fails unless every weight is exactly what docs/training.md promises. The
+// number of workers must be a power of two, at most 8, so that nothing is rounded.
 //
 //   EMBERPS_MODE=geo ps_ctl launch --num_servers 2 --num_workers 4 -- ps_exact_sums
 #include <cstdint>
