@@ -30,10 +30,22 @@ case $name in
     scripts/sanitize.sh "$name"
     ;;
   packages)
-    ./dev package
+    scripts/install_packages.sh package
+    ./dev package "$("$(scripts/system_python.sh)" -c 'import sysconfig; print(sysconfig.get_python_version())')"
     scripts/install_packages.sh test
     tests/packaging/check_cpp.sh
     tests/packaging/check_python.sh build/dist/*.whl
+    ;;
+  wheels)
+    scripts/install_packages.sh systems
+    ./dev package 3.11 3.13
+    tests/packaging/in_debian.sh bookworm tests/packaging/check_wheel.sh
+    tests/packaging/in_debian.sh trixie tests/packaging/check_wheel.sh
+    ;;
+  debian13)
+    scripts/install_packages.sh systems
+    ./dev package 3.13
+    tests/packaging/in_debian.sh trixie tests/packaging/check_source.sh
     ;;
   pytorch)
     scripts/install_packages.sh build test

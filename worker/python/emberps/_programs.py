@@ -1,4 +1,4 @@
-"""The programs that the package carries, and the system libraries that they and the native module need."""
+"""The programs that the package carries, and the advice for an installation that lacks a system library."""
 
 import os
 import signal
@@ -6,22 +6,21 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-# Debian 12's packages. tests/packaging/check_python.sh compares them with what is linked.
-_LIBRARIES = (
-    "libabsl20220623 libc-ares2 libcsv3 libgoogle-glog0v6 libgrpc++1.51 libgrpc29 libhwy1 "
-    "libprometheus-cpp-core1.0 libprotobuf32 libre2-9 librocksdb7.8 libssl3 libxxhash0 zlib1g"
-)
-
 
 def program(name: str) -> Path:
     return Path(__file__).parent / "bin" / name
 
 
 def explain_missing_library(message: str) -> str:
-    """Adds the remedy if `message` is the dynamic loader's."""
+    """Adds the remedy if `message` is the dynamic loader's. Only a package built from source can meet it."""
     if "cannot open shared object file" not in message:
         return message
-    return f"Ember lacks a system library ({message}). On Debian 12, run: sudo apt-get install {_LIBRARIES}"
+    lines = (Path(__file__).parent / "packages.txt").read_text().splitlines()
+    libraries = " ".join(line.split()[1] for line in lines if line.startswith("build ") and line.endswith("-dev"))
+    return (
+        f"Ember lacks a system library ({message}). Install a wheel of `./dev package`, which needs none. Or, on the "
+        f"Debian release that built this package, run: sudo apt-get install {libraries}"
+    )
 
 
 def ps_ctl() -> NoReturn:
@@ -30,6 +29,10 @@ def ps_ctl() -> NoReturn:
 
 def ps_server() -> NoReturn:
     _become("ps_server")
+
+
+def ps_train() -> NoReturn:
+    _become("ps_train")
 
 
 def _become(name: str) -> NoReturn:
