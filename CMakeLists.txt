@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(emberps VERSION 0.1.0 DESCRIPTION "A parameter server for large embedding tables" LANGUAGES NONE)
+project(emberps VERSION 0.2.0 DESCRIPTION "A parameter server for large embedding tables" LANGUAGES NONE)
 
 option(EMBERPS_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(EMBERPS_BUILD_PYTHON "Build the Python package" OFF)

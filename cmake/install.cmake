@@ -13,7 +13,8 @@ install(FILES deploy/systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME emb
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/emberps)
 install(EXPORT emberps NAMESPACE emberps:: FILE emberps-targets.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(emberps-config-version.cmake COMPATIBILITY SameMinorVersion)
+# A program written for an earlier release still compiles.
+write_basic_package_version_file(emberps-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/emberps-config.cmake ${PROJECT_BINARY_DIR}/emberps-config-version.cmake DESTINATION ${package_dir})
 
 # The paths in the pkg-config file start from its own place, so that any --prefix works.

@@ -1,4 +1,4 @@
-# From the project's root: docker build --file deploy/Dockerfile --tag emberps:0.1.0 .
+# From the project's root: docker build --file deploy/Dockerfile --tag emberps:0.2.0 .
 FROM debian:12-slim AS build
 WORKDIR /src
 # The packages are a layer of their own, which a change to the source leaves in the cache.

@@ -1,12 +1,12 @@
 # Two servers, on a network that only this file's containers reach. From this folder:
-#   docker build --file Dockerfile --tag emberps:0.1.0 ..
+#   docker build --file Dockerfile --tag emberps:0.2.0 ..
 #   docker compose up --detach
 #   docker compose --profile train up worker-0 worker-1
 #   docker compose exec server-0 ps_ctl status
 name: emberps
 
 x-container: &container
-  image: emberps:0.1.0
+  image: emberps:0.2.0
   pull_policy: never
   read_only: true
   cap_drop: [ALL]
@@ -27,7 +27,7 @@ x-server: &server
     - --checkpoint_dir=/srv/emberps
     - --listen=0.0.0.0:7164
     - --http=0.0.0.0:7165
-    # Before you publish a port, put TLS and a token in its place: see docs/security.md.
+    # Before you publish a port, put TLS and a token in its place: see docs/operations.md.
     - --insecure
 
 x-worker: &worker

@@ -1,5 +1,5 @@
 # Built from deploy/Dockerfile, and pushed where the cluster can pull it.
-image: emberps:0.1.0
+image: emberps:0.2.0
 imagePullSecrets: []
 clusterDomain: cluster.local
 # This takes IPv4 and IPv6. On nodes whose kernel has no IPv6 at all, give 0.0.0.0.
