@@ -135,7 +135,7 @@ void Member::UpdateRole(Clock::time_point now) {
     }
     if (primary_) return;
   }
-  if (named && record().term() > led_term_ && !IsLeaving()) return Lead();
+  if (named && record().term() > led_term_ && !IsLeaving()) return BecomePrimary();
   if (record().version() == 0 && !standby_ && assignment_.kind == Assignment::Kind::kIdle) return;
   const bool same =
       standby_ && standby_->term() == record().term() && standby_->primary_run() == record().primary_run();
@@ -167,7 +167,7 @@ void Member::JoinTerm(uint64_t term) {
   if (placement_.standing == Placement::Standing::kCurrent) state_.set_was_current(true);
 }
 
-void Member::Lead() {
+void Member::BecomePrimary() {
   standby_.reset();
   primary_.emplace(record(), options_.omitted);
   led_term_ = record().term();

@@ -173,7 +173,7 @@ class Member {
   bool StandAside();
   // Whether the shard of an incoming set needs an import: it has nothing that a switch could still take.
   bool LacksSeal() const;
-  void Lead();
+  void BecomePrimary();
   void Follow(Clock::time_point now);
   void Assign(Assignment::Kind kind);
   Standby* Following(uint64_t serial);

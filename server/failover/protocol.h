@@ -5,8 +5,8 @@
 #include "common/deadline.h"
 #include "emberps_v1/cluster.pb.h"
 
-// What the parts of the failover protocol share. docs/failover.md numbers its rules. Nothing in this folder does I/O,
-// reads a clock or takes a lock, so the server and the simulator run the same code.
+// What the parts of the failover protocol share. docs/architecture.md numbers its rules. Nothing in this folder does
+// I/O, reads a clock or takes a lock, so the server and the simulator run the same code.
 namespace emberps::server {
 
 // A standby reports at least this often, and a member's Tick runs at least this often.

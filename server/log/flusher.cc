@@ -164,11 +164,11 @@ absl::Status Flusher::RunRoundUnlessBehind() {
 absl::Status Flusher::RunRoundAfterDrop() {
   {
     const MutexLock round(round_mutex);
-    const DiskReserve::Loan all(log_.reserve(), 0);
+    const DiskReserve::ScopedRelease all(log_.reserve(), 0);
     EMBER_RETURN_IF_ERROR(write_back_->Purge(RoundFor("", /*recovered=*/!log_.recovering())));
   }
   // The table may take more of the journal than of the store. If this drop is not enough, the next needs room too.
-  const DiskReserve::Loan half(log_.reserve(), DiskReserve::kBytes / 2);
+  const DiskReserve::ScopedRelease half(log_.reserve(), DiskReserve::kBytes / 2);
   return RunRoundUnlessBehind();
 }
 

@@ -41,7 +41,7 @@ ClusterMember::~ClusterMember() {
 absl::StatusOr<std::unique_ptr<ClusterMember>> ClusterMember::Open(Replica& replica, Options options) {
   // Another cluster's directory is refused before anything reads it.
   EMBER_RETURN_IF_ERROR(MemberFile(replica.data_dir(), false).Load(replica.options().cluster->name).status());
-  EMBER_ASSIGN_OR_RETURN(LocalState state, LocalState::Survey(replica));
+  EMBER_ASSIGN_OR_RETURN(LocalState state, LocalState::Read(replica));
   std::unique_ptr<ClusterMember> member(new ClusterMember(replica, std::move(options), std::move(state)));
   EMBER_RETURN_IF_ERROR(member->Load());
   return member;
@@ -104,7 +104,7 @@ absl::Status ClusterMember::Close() {
   options_.end_operations();
   StoreState();
   if (replica_.role() == Role::kFailed) return replica_.Close();
-  // This finishes a standby's last records. A state that was never opened is as the survey left it, which is synced.
+  // This finishes a standby's last records. A state that was never opened is as `Read` left it, which is synced.
   if (state_.is_open()) EMBER_RETURN_IF_ERROR(state_.Open());
   if (replica_.role() == Role::kRecovered) EMBER_RETURN_IF_ERROR(replica_.Become(Role::kFollower));
   EMBER_RETURN_IF_ERROR(WithContext(replica_.Close(), "cannot write the rows back"));
@@ -161,7 +161,7 @@ void ClusterMember::RunAssignments() {
       storer_->Request();
     } else {
       ++generation_;
-      if (assignment.kind == Kind::kLead && !assignment.imports) status = Lead(assignment);
+      if (assignment.kind == Kind::kLead && !assignment.imports) status = BecomePrimary(assignment);
       if (assignment.kind == Kind::kDiscard) status = Discard(serial);
     }
     lock.Unlock();
@@ -179,7 +179,7 @@ void ClusterMember::RunAssignments() {
   }
 }
 
-absl::Status ClusterMember::Lead(const Member::Assignment& assignment) {
+absl::Status ClusterMember::BecomePrimary(const Member::Assignment& assignment) {
   const Clock::time_point start = Clock::now();
   EMBER_RETURN_IF_ERROR(OnJoined());
   if (assignment.first && !replica_.options().restore.empty()) {
@@ -218,7 +218,7 @@ absl::Status ClusterMember::LeadImport(const Member::Assignment& assignment, con
   if (ended.ok()) {
     MutexLock lock(role_mutex_);
     ended = state_.TakeIncoming();
-    if (ended.ok()) EMBER_RETURN_IF_ERROR(Lead(assignment));
+    if (ended.ok()) EMBER_RETURN_IF_ERROR(BecomePrimary(assignment));
   }
   if (ended.ok()) {
     EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.UseAsPrimary());

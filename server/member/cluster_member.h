@@ -85,7 +85,7 @@ class ClusterMember final : public Leadership {
   absl::Status OnJoined();
 
   void RunAssignments();
-  absl::Status Lead(const Member::Assignment& assignment);
+  absl::Status BecomePrimary(const Member::Assignment& assignment);
   // Leads a new shard of a rescale, until the switch or the assignment's end. A failed import cancels the rescale.
   absl::Status LeadImport(const Member::Assignment& assignment, const std::stop_token& stop);
   void Locate(const ClusterMap& map, v1::LocateReply& reply) const;

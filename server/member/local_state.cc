@@ -4,7 +4,7 @@
 
 #include "common/status.h"
 #include "common/text.h"
-#include "server/database/survey.h"
+#include "server/database/closed_state.h"
 #include "server/replication/copy.h"
 
 namespace emberps::server {
@@ -16,11 +16,11 @@ std::shared_ptr<const Ledger> LedgerAt(const v1::RecoveryPoint& point) {
 
 }  // namespace
 
-absl::StatusOr<LocalState> LocalState::Survey(Replica& replica) {
+absl::StatusOr<LocalState> LocalState::Read(Replica& replica) {
   const DataDir& data_dir = replica.data_dir();
   EMBER_RETURN_IF_ERROR(data_dir.CheckComplete());
   if (!data_dir.used()) return LocalState(replica, LedgerAt({}));
-  absl::StatusOr<std::unique_ptr<Ledger>> ledger = SurveyState(data_dir.state());
+  absl::StatusOr<std::unique_ptr<Ledger>> ledger = ReadFinalLedger(data_dir.state());
   EMBER_RETURN_IF_ERROR(WithContext(ledger.status(), Quoted(data_dir.state().string())));
   return LocalState(replica, *std::move(ledger));
 }

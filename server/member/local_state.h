@@ -14,7 +14,7 @@ namespace emberps::server {
 class LocalState {
  public:
   // Reads the journal of a starting replica, and recovers nothing.
-  static absl::StatusOr<LocalState> Survey(Replica& replica);
+  static absl::StatusOr<LocalState> Read(Replica& replica);
 
   // The ledger as of the last record, whether the database is open or not.
   std::shared_ptr<const Ledger> ledger();

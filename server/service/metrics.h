@@ -9,7 +9,7 @@
 namespace emberps::server {
 
 // A server's metrics in Prometheus's text format. `status` is null while it has none, but a member of a cluster has one
-// before it is ready. docs/monitoring.md lists them.
+// before it is ready. docs/reference.md lists them.
 std::string MetricsPage(bool ready, const v1::ServerStatus* status, const Gate& gate,
                         const Connections::Counts& connections);
 

@@ -61,13 +61,13 @@ void DiskReserve::ShrinkTo(uint64_t bytes) {
   bytes_ = bytes;
 }
 
-DiskReserve::Loan::Loan(DiskReserve& reserve, uint64_t kept_bytes) : reserve_(reserve) {
+DiskReserve::ScopedRelease::ScopedRelease(DiskReserve& reserve, uint64_t kept_bytes) : reserve_(reserve) {
   const MutexLock lock(reserve_.mutex_);
   reserve_.lent_ = true;
   reserve_.ShrinkTo(kept_bytes);
 }
 
-DiskReserve::Loan::~Loan() {
+DiskReserve::ScopedRelease::~ScopedRelease() {
   {
     const MutexLock lock(reserve_.mutex_);
     reserve_.lent_ = false;

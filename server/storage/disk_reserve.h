@@ -16,11 +16,11 @@ class DiskReserve {
   static constexpr uint64_t kBytes = uint64_t{4} << 20;
 
   // While it exists, the reserve keeps at most `kept_bytes` and cannot be filled. There is one at a time.
-  class Loan {
+  class ScopedRelease {
    public:
-    Loan(DiskReserve& reserve, uint64_t kept_bytes);
-    Loan(const Loan&) = delete;
-    ~Loan();
+    ScopedRelease(DiskReserve& reserve, uint64_t kept_bytes);
+    ScopedRelease(const ScopedRelease&) = delete;
+    ~ScopedRelease();
 
    private:
     DiskReserve& reserve_;
@@ -31,7 +31,7 @@ class DiskReserve {
 
   // Makes the reserve whole, which costs nothing if it is. UNAVAILABLE if the disk has no room for that.
   absl::Status Fill();
-  // Frees enough for a small record. Returns false if it has only what is kept for loans.
+  // Frees enough for a small record. Returns false if it has only what is kept for a ScopedRelease.
   bool Draw();
 
  private:

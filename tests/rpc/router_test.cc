@@ -25,7 +25,7 @@ class RouterTest : public testing::Test {
  protected:
   RouterTest() {
     FormCluster({&primary_, &standby_});
-    primary_.Lead(1);
+    primary_.BecomePrimary(1);
     client_.emplace(Locate({primary_.address()}, kShard));
     RequireOk(Write());
   }
@@ -39,8 +39,8 @@ class RouterTest : public testing::Test {
 };
 
 TEST_F(RouterTest, FollowsARefusal) {
-  primary_.Lead(0);
-  standby_.Lead(2);
+  primary_.BecomePrimary(0);
+  standby_.BecomePrimary(2);
   EXPECT_OK(CallOne(*client_, 0, kStatus, {}, kEndless));
   EXPECT_EQ(client_->link(0).address(), standby_.address());
 }
@@ -50,7 +50,7 @@ TEST_F(RouterTest, WaitsForTheSuccessorOfADeadPrimary) {
   auto write = std::async(std::launch::async, [&] { return Write(); });
   EXPECT_TRUE(Eventually([&] { return standby_.locates() > 2; }));
   EXPECT_TRUE(standby_.writes().empty());
-  standby_.Lead(2);
+  standby_.BecomePrimary(2);
   EXPECT_OK(write.get());
 }
 
@@ -58,7 +58,7 @@ TEST_F(RouterTest, TakesARequestFromASilentPrimaryUnderTheSameNumber) {
   primary_.Freeze();
   auto write = std::async(std::launch::async, [&] { return Write(); });
   EXPECT_TRUE(Eventually([&] { return primary_.writes().size() == 2; }));
-  standby_.Lead(2);
+  standby_.BecomePrimary(2);
   EXPECT_OK(write.get());
   ASSERT_EQ(standby_.writes().size(), 1);
   EXPECT_EQ(standby_.writes().back().SerializeAsString(), primary_.writes().back().SerializeAsString());
@@ -68,16 +68,16 @@ TEST_F(RouterTest, OutlivesAllOfItsFirstServers) {
   ScriptedMember newcomer(kShard);
   FormCluster({&standby_, &newcomer});
   primary_.Kill();
-  standby_.Lead(2);
+  standby_.BecomePrimary(2);
   ASSERT_OK(Write());
   standby_.Kill();
-  newcomer.Lead(3);
+  newcomer.BecomePrimary(3);
   EXPECT_OK(Write());
   EXPECT_EQ(newcomer.writes().size(), 1);
 }
 
 TEST_F(RouterTest, NamesTheShardAndTheCauseWhenNobodyLeads) {
-  primary_.Lead(0);
+  primary_.BecomePrimary(0);
   EXPECT_ERROR(TryOne(*client_, 0, kWrite, {}, kEndless.deadline), kUnavailable, "it is a standby");
   EXPECT_ERROR(Write({.deadline = Milliseconds(500), .retries = 100}), kDeadlineExceeded,
                "shard 1/2: unavailable for 500 ms: it is a standby");
@@ -88,7 +88,7 @@ TEST_F(RouterTest, NamesTheShardAndTheCauseWhenNobodyLeads) {
 
 TEST_F(RouterTest, LostHistoryCountsOnlyFromTheShardsPrimary) {
   primary_.LoseHistory({0, 2});
-  standby_.Lead(2);
+  standby_.BecomePrimary(2);
   EXPECT_OK(TryOne(*client_, 0, kWrite, {}, kEndless.deadline));
   standby_.LoseHistory(kShard);
   EXPECT_EQ(ReasonOf(Write()), v1::Refusal::HISTORY_LOST);
@@ -115,7 +115,7 @@ TEST(FrozenPrimaryTest, RequestsThatFillItsSocketMoveToo) {
   large.add_blocks()->mutable_table()->set_name(std::string(16 << 20, 'x'));
   Calls calls(client, kEndless);
   for (int i = 0; i < 3; ++i) calls.Start(0, kRead, large);
-  standby.Lead(2);
+  standby.BecomePrimary(2);
   EXPECT_OK(calls.Finish());
   EXPECT_EQ(client.link(0).address(), standby.address());
   frozen.Signal(0, SIGCONT);

@@ -112,7 +112,7 @@ void ScriptedMember::ListPrimary(const std::string& address) {
   listed.set_primary(true);
 }
 
-void ScriptedMember::Lead(uint64_t term) {
+void ScriptedMember::BecomePrimary(uint64_t term) {
   const MutexLock lock(mutex_);
   map_.set_leads_term(term);
 }

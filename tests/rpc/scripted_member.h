@@ -28,7 +28,7 @@ class ScriptedMember final : private grpc::CallbackGenericService {
   // Adds a server that is not scripted to its map, as the primary of its own shard.
   void ListPrimary(const std::string& address);
   // With term 0 it leads no longer.
-  void Lead(uint64_t term);
+  void BecomePrimary(uint64_t term);
   // It now leads `shard`, and refuses every request with HISTORY_LOST.
   void LoseHistory(Shard shard);
   // It reads requests, and answers none.

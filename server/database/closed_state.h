@@ -9,7 +9,7 @@
 namespace emberps::server {
 
 // The ledger as of the journal's last record. Like recovery it cuts off a torn tail, and refuses damage before that.
-absl::StatusOr<std::unique_ptr<Ledger>> SurveyState(const std::filesystem::path& folder);
+absl::StatusOr<std::unique_ptr<Ledger>> ReadFinalLedger(const std::filesystem::path& folder);
 
 // Removes the journal's records after `last`. Returns false, and changes nothing, if the store may have rows of theirs.
 // The state must be closed.

@@ -1,4 +1,4 @@
-#include "server/database/survey.h"
+#include "server/database/closed_state.h"
 
 #include "common/status.h"
 #include "server/log/replayer.h"
@@ -14,7 +14,7 @@ absl::StatusOr<WriteBack::Stored> ReadStored(const std::filesystem::path& folder
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Ledger>> SurveyState(const std::filesystem::path& folder) {
+absl::StatusOr<std::unique_ptr<Ledger>> ReadFinalLedger(const std::filesystem::path& folder) {
   EMBER_ASSIGN_OR_RETURN(const WriteBack::Stored stored, ReadStored(folder));
   EMBER_ASSIGN_OR_RETURN(const v1::RecoveryPoint point, ParseRecoveryPoint(stored.recovery_point));
   auto ledger = std::make_unique<Ledger>(point, stored.rows);

@@ -1,4 +1,4 @@
-#include "server/database/survey.h"
+#include "server/database/closed_state.h"
 
 #include "common/packed.h"
 #include "server/table/row_reads.h"
@@ -57,7 +57,7 @@ TEST_F(UnreplicatedTail, CanBeCutAtAnyRecordAndTheRowThenTakesNewPushes) {
     ASSERT_OK(database_->Close());
     database_.reset();
     ASSERT_TRUE(Must(CutStateAfter(folder_.path(), last)));
-    EXPECT_EQ(Must(SurveyState(folder_.path()))->position().sequence(), last);
+    EXPECT_EQ(Must(ReadFinalLedger(folder_.path()))->position().sequence(), last);
     Open();
     EXPECT_EQ(Weight(), static_cast<float>(last - 2));
     Push(1);
