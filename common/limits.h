@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-// The fixed limits of tables, jobs and requests. docs/limits.md lists them for users.
+// The fixed limits of tables, jobs and requests. docs/reference.md lists them for users.
 namespace emberps {
 
 inline constexpr size_t kMaxDim = 8192;

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-// What bounds a server's memory and threads, whatever its clients do. docs/limits.md lists them for users.
+// What bounds a server's memory and threads, whatever its clients do. docs/reference.md lists them for users.
 namespace emberps {
 
 inline constexpr size_t kMaxTokenBytes = 1024;

@@ -173,9 +173,9 @@ def check_queries(query: Callable[[str], list[Any]]) -> None:
 
 def check_page(page: str) -> None:
     run("promtool", "check", "metrics", text=page)
-    manual = (HERE.parents[1] / "docs/monitoring.md").read_text()
-    for name in re.findall(r"# TYPE (?:emberps_)?(\w+)", page):
-        require(f"`{name}`" in manual, f"docs/monitoring.md to list {name}")
+    manual = (HERE.parents[1] / "docs/reference.md").read_text()
+    for name in re.findall(r"# TYPE (\w+)", page):
+        require(f"`{name}`" in manual, f"docs/reference.md to list {name}")
 
 
 def check_failover(

@@ -27,7 +27,8 @@ constexpr const char* kPromoteUsage = R"(Usage: ps_ctl promote SHARD ADDRESS --a
 
 Makes the member at ADDRESS the primary of SHARD, which is I or I/N, although it is not in sync.
 Acknowledged changes that it lacks are lost. This is for a shard that has lost its last in-sync
-member, or whose record etcd has lost. Choose the member with the highest SEQUENCE in ps_ctl status.)";
+member, or whose record etcd has lost. Choose the member with the highest term in ps_ctl status, and
+among those the one with the highest sequence.)";
 
 constexpr Milliseconds kRequestWait(10'000);
 // Each is a little longer than a server tries.

@@ -1,4 +1,4 @@
-// A sparse table's rows to and from files, in bounded memory. docs/transfer.md describes the formats.
+// A sparse table's rows to and from files, in bounded memory. docs/checkpoints.md describes the formats.
 #pragma once
 
 #include <cstddef>
@@ -83,7 +83,7 @@ struct PaddleOptions {
 };
 
 // As Import, for a sparse table that PaddlePaddle saved: a folder of part files, or one of them. It fills the tables
-// `table`.embed_w, of one weight, and `table`.embedx_w. docs/paddle.md says what is carried over.
+// `table`.embed_w, of one weight, and `table`.embedx_w. docs/training.md says what is carried over.
 absl::StatusOr<Imported> ImportPaddle(Worker& worker, const std::string& table, const std::string& path,
                                       const PaddleOptions& options);
 

@@ -4,7 +4,7 @@ import sys
 import warnings
 from types import FrameType
 
-_LIBRARIES = ("emberps", "torch")
+_LIBRARIES = ("emberps", "torch", "contextlib")
 
 
 def warn(message: str) -> None:
