@@ -45,8 +45,11 @@ case $name in
     ;;
   release)
     scripts/install_packages.sh build test
-    scripts/build.sh ps_server ps_ctl ps_exact_sums ps_sync_step
-    "$(scripts/system_python.sh)" tools/ps_bench/check_release.py
+    scripts/build.sh --with-tests ps_server ps_ctl ps_train ps_bench emberps_worker_shared emberps_python \
+      ps_exact_sums ps_sync_step
+    EMBERPS_TEST_DATA=$(scripts/test_data_dir.sh)
+    export EMBERPS_TEST_DATA
+    build/venv/bin/python -m pytest --verbose tests/release "$@"
     ;;
   hosts | soak)
     scripts/install_packages.sh build test hosts
