@@ -17,7 +17,8 @@ from programs import BIN, ROOT
 
 def assert_kept(released, current):
     assert released
-    assert sorted(released - current) == []
+    missing = sorted(released - current)
+    assert not missing, "\n".join(missing)
 
 
 def commands(programs):
