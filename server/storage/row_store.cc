@@ -17,7 +17,7 @@
 #include "server/storage/file.h"
 #include "server/storage/store/data_block.h"
 #include "server/storage/store/fallback_filters.h"
-#include "server/storage/store/open_db.h"
+#include "server/storage/store/rocksdb_releases.h"
 
 namespace emberps::server {
 namespace {
@@ -101,6 +101,7 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
   // Each change then writes a new manifest, and switches to it by a rename. An append that a power cut tore would
   // otherwise be taken for damage, and stop the next start.
   options.max_manifest_file_size = 1;
+  AllowErasedBlocks(options);
   options.stats_dump_period_sec = 0;
   options.allow_fallocate = false;
   // A sync of the journal would otherwise wait behind a whole file of a merge.
@@ -322,6 +323,7 @@ absl::Status RowStore::Batch::Ingest(std::vector<std::string> row_files, const s
     rocksdb::IngestExternalFileOptions options;
     options.move_files = true;
     options.write_global_seqno = false;
+    IngestPastTheCache(options);
     std::vector<rocksdb::IngestExternalFileArg> families;
     if (!row_files.empty()) families.push_back({store_.rows_.get(), row_files, options});
     if (!metadata_file.empty()) families.push_back({store_.metadata_.get(), {metadata_file}, options});
@@ -331,13 +333,15 @@ absl::Status RowStore::Batch::Ingest(std::vector<std::string> row_files, const s
   if (BlameFile(*store_.files_->layout(), status) == nullptr) return FromRocksDb(status);
 
   // RocksDB reads a block of each run to choose a file's level, and has met a damaged one. It reads none if the files
-  // overlap and a snapshot exists: it then puts them into level 0. So two files follow that delete a key of no table.
+  // overlap and a snapshot exists: it then puts them into level 0. So two files go first that delete a key of no table.
+  const EncodedKey unused(kEndOfKeys - 1);
   for (int copy = 0; copy < 2; ++copy) {
     EMBER_RETURN_IF_ERROR(StartFile(store_.rows_.get()));
-    EMBER_RETURN_IF_ERROR(FromRocksDb(writer_->Delete(EncodedKey(kEndOfKeys - 1).bytes())));
-    row_files.push_back(files_.back());
+    EMBER_RETURN_IF_ERROR(FromRocksDb(writer_->Delete(unused.bytes())));
+    row_files.insert(row_files.begin(), files_.back());
   }
   EMBER_RETURN_IF_ERROR(FinishFile());
+  EMBER_RETURN_IF_ERROR(FromRocksDb(DrawIntoLevelZero(db, *store_.rows_, unused.bytes())));
   const rocksdb::ManagedSnapshot snapshot(&db);
   return FromRocksDb(ingest());
 }

@@ -14,7 +14,7 @@ using testing::AnyOf;
 using testing::Each;
 
 // RocksDB's own table files have numbers for names, and only compaction writes to them.
-constexpr const char* kTableFiles = "/rows/0";
+constexpr const char* kTableFiles = "/rows/0*.sst";
 
 class DiskFaultTest : public testing::Test {
  protected:
@@ -153,7 +153,8 @@ INSTANTIATE_TEST_SUITE_P(, PassingDiskFaultTest,
                                          Fault{"CompactionIsFull", Call::kWrite, ENOSPC, kTableFiles},
                                          Fault{"CompactionFails", Call::kWrite, EIO, kTableFiles},
                                          Fault{"ManifestIsFull", Call::kWrite, ENOSPC, "/MANIFEST", true},
-                                         Fault{"ManifestFailsToSync", Call::kSync, EIO, "/MANIFEST", true}),
+                                         Fault{"ManifestFailsToSync", Call::kSync, EIO, "/MANIFEST", true},
+                                         Fault{"TheSwitchOfManifestsFails", Call::kWrite, EIO, ".dbtmp", true}),
                          testing::PrintToStringParamName());
 
 }  // namespace

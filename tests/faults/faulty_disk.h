@@ -18,7 +18,8 @@ class FaultyDisk {
 
   EnvironmentChanges environment() const;
 
-  // Until Heal, such calls fail with `error`, or wait, on every path that holds `part`. One fault applies at a time.
+  // Until Heal, such calls fail with `error`, or wait, on every path that holds `part`, in which `*` stands for
+  // anything. One fault applies at a time.
   void Fail(Call call, int error, const std::string& part);
   void Stall(Call call, const std::string& part) { Fail(call, 0, part); }
   void Heal();

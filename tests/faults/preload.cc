@@ -1,5 +1,6 @@
 // Loaded into a server by LD_PRELOAD. It fails the file calls that the test names, and notes what has been synced.
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -110,7 +111,7 @@ class Access {
       std::string part;
       const std::string fault = Content(notes_ / kFaultNote);
       std::istringstream(fault) >> faulty_call >> error >> part;
-      if (faulty_call != static_cast<int>(call) || path_.string().find(part) == std::string::npos) return 0;
+      if (faulty_call != static_cast<int>(call) || fnmatch(("*" + part + "*").c_str(), path_.c_str(), 0) != 0) return 0;
       if (Content(notes_ / kStruckNote) != fault) Note(kStruckNote, fault);
       if (error != 0) return error;
       usleep(5000);

@@ -23,10 +23,15 @@ mounts=("$project:/project:ro" /dev:/dev:rw /sys:/sys:ro)
 export system
 # shellcheck disable=SC2016 # The inner shell expands these.
 MOUNTS=$(printf '%s\n' "${mounts[@]}") unshare --mount --pid --kill-child bash -ec '
+  mount --bind "$system" "$system"
   while IFS=: read -r from to access; do
     mount --mkdir --rbind -o "$access" "$from" "$system$to"
   done <<<"$MOUNTS"
   mount -t proc proc "$system/proc"
-  chroot "$system" env --ignore-environment --chdir=/project HOME=/root LANG=C.UTF-8 PATH=/usr/sbin:/usr/bin \
+  # Some tests make user namespaces, which the kernel refuses after a chroot.
+  cd "$system"
+  pivot_root . mnt
+  /usr/bin/umount --lazy /mnt
+  /usr/bin/env --ignore-environment --chdir=/project HOME=/root LANG=C.UTF-8 PATH=/usr/sbin:/usr/bin \
     PIP_CERT=/etc/trusted.crt EMBERPS_TEST_DATA=/data "$@"
   exit' in_debian "${@:2}"

@@ -7,6 +7,8 @@ from support import table_names
 
 # The models are tiny, and idle OpenMP threads would take the servers' cores.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Debian 13's PyTorch is built without libuv, which its TCP store uses by default.
+os.environ["USE_LIBUV"] = "0"
 
 # These need more than Debian's PyTorch, so they run only when named, as by `./dev check pytorch`.
 collect_ignore = ["current", "torchrec"]

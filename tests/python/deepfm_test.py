@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE_S, PS_CTL, ROOT, reserved_port
+from support import PATIENCE_S, PS_CTL, ROOT
 
 DATA = Path(os.environ.get("EMBERPS_TEST_DATA", ROOT / "../shared/data")) / "movietweetings"
 if not DATA.is_dir():
@@ -23,12 +23,14 @@ def scores(command):
 
 
 @pytest.fixture(scope="module")
-def under_torchrun():
+def under_torchrun(tmp_path_factory):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
     # On Python 3.11, PyTorch 1.13 cannot parse these flags' defaults. Naming a rank that does not exist does the same.
     torchrun += ["--redirects=2:1", "--tee=2:1"]
-    with reserved_port() as port:
-        return scores([*LAUNCH, "--", *torchrun, f"--master_port={port}", *DEEPFM])
+    # In Debian 13's PyTorch, torchrun cannot start a TCP store, so its processes meet in a file.
+    meeting = tmp_path_factory.mktemp("torchrun") / "store"
+    torchrun += ["--rdzv_backend=c10d", "--rdzv_conf=store_type=file", f"--rdzv_endpoint={meeting}"]
+    return scores([*LAUNCH, "--", "env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", *torchrun, *DEEPFM])
 
 
 def test_it_learns_under_torchrun(under_torchrun):

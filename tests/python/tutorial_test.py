@@ -32,7 +32,7 @@ class Shell:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("EMBERPS_")}
         environment["PATH"] = f"{program('ps_ctl').parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
         # The inherited value may be relative to this process's folder.
-        environment["PYTHONPATH"] = str(Path(emberps.__file__).resolve().parents[1])
+        environment["PYTHONPATH"] = str(Path(emberps.__file__).parents[1])
         with self._errors.open("w") as errors:
             self._bash = subprocess.Popen(
                 ["bash"],

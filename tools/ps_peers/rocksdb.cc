@@ -15,7 +15,7 @@
 
 #include "common/deadline.h"
 #include "common/status.h"
-#include "server/storage/store/open_db.h"
+#include "server/storage/store/rocksdb_releases.h"
 #include "tools/ps_bench/id_source.h"
 #include "tools/ps_peers/adagrad.h"
 #include "tools/ps_peers/key_value_peer.h"

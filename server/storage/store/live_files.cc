@@ -4,10 +4,6 @@
 #include <rocksdb/cache.h>
 #include <rocksdb/db.h>
 #include <rocksdb/sst_file_reader.h>
-// Cache's methods are there from release 8 on.
-#if __has_include(<rocksdb/advanced_cache.h>)
-#include <rocksdb/advanced_cache.h>
-#endif
 
 #include <algorithm>
 
@@ -15,6 +11,7 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "server/storage/store/fallback_filters.h"
+#include "server/storage/store/rocksdb_releases.h"
 #include "server/storage/store/store_env.h"
 
 namespace emberps::server {

@@ -12,7 +12,7 @@
 #include <set>
 #include <thread>
 
-#include "server/storage/store/open_db.h"
+#include "server/storage/store/rocksdb_releases.h"
 #include "tests/server/storage/row_store_fixture.h"
 
 namespace emberps::server {

@@ -5,7 +5,7 @@
 
 #include "common/refusal.h"
 #include "server/storage/store/fallback_filters.h"
-#include "server/storage/store/open_db.h"
+#include "server/storage/store/rocksdb_releases.h"
 #include "tests/server/storage/row_store_fixture.h"
 
 namespace emberps::server {
