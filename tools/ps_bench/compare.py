@@ -72,7 +72,8 @@ def main() -> None:
             print(table(f"against --commit {commit[:7]}", list(against(commit))))
             return
     for name in names:
-        results = list(COMPARISONS[name]())
+        if not (results := list(COMPARISONS[name]())):
+            continue
         text = table(name, results)
         print(text, end="\n\n", flush=True)
         before, opening, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")

@@ -11,6 +11,7 @@ from beyond_memory import disk, disk_shapes, growth, largest
 from other_commit import against
 from programs import BIN, FLOOR, OURS, PEERS, ROOT, STEP, disk_use, memory, rate
 from python_package import python, pytorch
+from scaling import cores
 from under_etcd import failover, rescale, standby
 
 
@@ -176,6 +177,6 @@ COMPARISONS: dict[str, Callable[[], Iterator[Result]]] = {
         *(step, variants, shapes, sustained, large),
         *(disk, disk_shapes, largest, growth),
         *(lookups, paddle, python, pytorch, checkpoints, serving, expiry, against),
-        *(failover, standby, rescale),
+        *(failover, standby, rescale, cores),
     )
 }
