@@ -98,9 +98,8 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const std::filesystem::
   options.create_missing_column_families = true;
   options.max_open_files = 4096;
   store->env_.emplace(options);
-  // Each change then writes a new manifest, and switches to it by a rename. An append that a power cut tore would
-  // otherwise be taken for damage, and stop the next start.
-  options.max_manifest_file_size = 1;
+  // An append that a power cut tore would be taken for damage, and stop the next start.
+  NeverAppendToManifests(options);
   AllowErasedBlocks(options);
   options.stats_dump_period_sec = 0;
   options.allow_fallocate = false;
@@ -341,7 +340,7 @@ absl::Status RowStore::Batch::Ingest(std::vector<std::string> row_files, const s
     row_files.insert(row_files.begin(), files_.back());
   }
   EMBER_RETURN_IF_ERROR(FinishFile());
-  EMBER_RETURN_IF_ERROR(FromRocksDb(DrawIntoLevelZero(db, *store_.rows_, unused.bytes())));
+  if (kIngestionNeedsLevelZeroFile) EMBER_RETURN_IF_ERROR(FlushDeletion(db, unused.bytes()));
   const rocksdb::ManagedSnapshot snapshot(&db);
   return FromRocksDb(ingest());
 }

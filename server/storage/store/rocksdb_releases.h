@@ -38,14 +38,14 @@ void IngestPastTheCache(IngestOptions& options) {
   if constexpr (requires { options.fill_cache; }) options.fill_cache = false;
 }
 
-// Makes an ingestion of overlapping files go to level 0 if its first file holds `unused_key`. From release 9.8 on, they
-// go there only if the first must. So this leaves a deletion of that key in memory, which the ingestion flushes first.
-inline rocksdb::Status DrawIntoLevelZero(rocksdb::DB& db, rocksdb::ColumnFamilyHandle& family,
-                                         const rocksdb::Slice& unused_key) {
-  if (ROCKSDB_MAJOR * 100 + ROCKSDB_MINOR < 908) return rocksdb::Status::OK();
-  rocksdb::WriteOptions options;
-  options.disableWAL = true;
-  return db.Delete(options, &family, unused_key);
+// Whether overlapping files go to level 0 only if the first of them overlaps a file there. Before, they always did.
+inline constexpr bool kIngestionNeedsLevelZeroFile = ROCKSDB_MAJOR * 100 + ROCKSDB_MINOR >= 908;
+
+// Has each change write a new manifest, and switch to it by a rename.
+template <class DbOptions>
+void NeverAppendToManifests(DbOptions& options) {
+  options.max_manifest_file_size = 1;
+  if constexpr (requires { options.max_manifest_space_amp_pct; }) options.max_manifest_space_amp_pct = 0;
 }
 
 }  // namespace emberps::server

@@ -7,11 +7,14 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <string>
 #include <string_view>
+#include <thread>
 
 #include "common/refusal.h"
+#include "common/status.h"
 
 namespace emberps::server {
 namespace {
@@ -48,8 +51,8 @@ class OverlappedFile final : public rocksdb::FSRandomAccessFileOwnerWrapper {
 };
 
 // Clears I/O errors and a merge's report of damage, because RocksDB 7.8 cannot ingest again once one has stopped it,
-// even after DB::Resume. That is safe with no memtable and no write-ahead log: a failed compaction is tried again, and
-// the next change begins a new manifest if the old one failed.
+// even after DB::Resume. That is safe with no row in a memtable and no write-ahead log: a failed compaction is tried
+// again, and the next change begins a new manifest if the old one failed.
 class ErrorListener final : public rocksdb::EventListener {
  public:
   explicit ErrorListener(std::atomic<uint64_t>& manifest_failures) : manifest_failures_(manifest_failures) {}
@@ -97,6 +100,8 @@ class StoreEnv::Files final : public rocksdb::FileSystemWrapper {
 StoreEnv::StoreEnv(rocksdb::DBOptions& options)
     : files_(std::make_shared<Files>()), env_(rocksdb::NewCompositeEnv(files_)) {
   options.env = env_.get();
+  // A memtable holds only what FlushDeletion has left.
+  options.avoid_flush_during_shutdown = true;
   options.info_log = std::make_shared<ErrorLog>();
   options.listeners.push_back(std::make_shared<ErrorListener>(files_->manifest_failures));
 }
@@ -112,6 +117,36 @@ rocksdb::Status StoreEnv::ChangeFiles(rocksdb::DB& db, absl::FunctionRef<rocksdb
   const rocksdb::Status enabled = db.EnableFileDeletions();
   LOG_IF(WARNING, !enabled.ok()) << "RocksDB: " << enabled.ToString();
   return status;
+}
+
+// RocksDB's own wait would never end after a failure, since ErrorListener hides it and nothing tries the flush again.
+absl::Status FlushDeletion(rocksdb::DB& db, std::string_view unused_key) {
+  const auto count = [&](const std::string& property) {
+    uint64_t value = 0;
+    CHECK(db.GetIntProperty(property, &value));
+    return value;
+  };
+  const auto is_pending = [&] { return count(rocksdb::DB::Properties::kNumImmutableMemTable) > 0; };
+  const auto failures = [&] { return count(rocksdb::DB::Properties::kBackgroundErrors); };
+  const uint64_t failures_before = failures();
+  if (!is_pending()) {
+    rocksdb::WriteOptions unlogged;
+    unlogged.disableWAL = true;
+    unlogged.no_slowdown = true;
+    EMBER_RETURN_IF_ERROR(FromRocksDb(db.Delete(unlogged, unused_key)));
+  }
+  rocksdb::FlushOptions at_once;
+  at_once.wait = false;
+  at_once.allow_write_stall = true;
+  EMBER_RETURN_IF_ERROR(FromRocksDb(db.Flush(at_once)));
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+  while (is_pending()) {
+    if (failures() != failures_before || std::chrono::steady_clock::now() > deadline) {
+      return absl::UnavailableError("RocksDB cannot write a table file");
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status FromRocksDb(const rocksdb::Status& status) {

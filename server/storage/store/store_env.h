@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -33,6 +34,10 @@ class StoreEnv {
   const std::shared_ptr<Files> files_;
   const std::unique_ptr<rocksdb::Env> env_;
 };
+
+// Leaves a file in level 0 of the default column family that deletes `unused_key`, in a database of a StoreEnv. It may
+// be called again after it fails.
+absl::Status FlushDeletion(rocksdb::DB& db, std::string_view unused_key);
 
 // Damage is DAMAGED, and any other failure UNAVAILABLE.
 absl::Status FromRocksDb(const rocksdb::Status& status);
