@@ -115,8 +115,10 @@ TEST_F(TrainFilesTest, ResumingKeepsTheStoredBinsAndRefusesOtherMeanings) {
 TEST_F(TrainFilesTest, TheCheckpointOfAnotherModelIsRefusedBeforeItReplacesAnyTable) {
   Train(cluster_, 1, {"--train", train_, "--epochs=1", "--save=m"});
   Must(Must(Worker::Connect({.servers = cluster_.servers()})).OpenSparse({.name = "later", .dim = 1}));
-  EXPECT_THAT(RunTrainWorkers(cluster_, 1, {"--train", train_, "--save=m", "--model=lr"})[0].err,
-              HasSubstr("give --save another name"));
+  for (const char* other : {"--model=lr", "--positive=bad", "--numeric=user"}) {
+    EXPECT_THAT(RunTrainWorkers(cluster_, 1, {"--train", train_, "--save=m", other})[0].err,
+                HasSubstr("give --save another name"));
+  }
   Worker reader = Must(Worker::Connect({.servers = cluster_.servers(), .read_only = true}));
   EXPECT_OK(reader.OpenSparse("later"));
 }

@@ -134,7 +134,7 @@ absl::StatusOr<Report> RunJob(Worker& worker, Task task, const TrainOptions& opt
     report.samples_per_s = samples / report.seconds;
     if (epoch == epochs_done + 1 && worker.rank() == 0)
       EMBER_RETURN_IF_ERROR(SayWhatIsUnseen(task, store.rows(), progress));
-    if (!options.save.empty()) EMBER_RETURN_IF_ERROR(SaveEpoch(worker, options.save, settings, epoch));
+    if (!options.save.empty()) EMBER_RETURN_IF_ERROR(SaveEpoch(worker, options.save, settings, task, epoch));
   }
   if (worker.rank() == 0 && !options.predict.empty()) {
     EMBER_ASSIGN_OR_RETURN(const uint64_t predicted, WritePredictions(store, description, *task.test, options.predict));

@@ -15,6 +15,6 @@ namespace emberps::train {
 absl::StatusOr<int> Resume(Worker& worker, const Table& rows, const std::string& name, const Settings& settings,
                            Task& task);
 
-absl::Status SaveEpoch(Worker& worker, const std::string& name, const Settings& settings, int epoch);
+absl::Status SaveEpoch(Worker& worker, const std::string& name, const Settings& settings, const Task& task, int epoch);
 
 }  // namespace emberps::train
