@@ -66,4 +66,6 @@ def test_a_job_that_restores_alone_hears_nothing_and_blames_no_later_error_on_it
         with pytest.raises(emberps.NotFoundError) as missing:
             ps.sparse_table("nothing")
     assert ENDED not in str(missing.value)
-    assert " ends " not in capfd.readouterr().err
+    # A thread relays the servers' warnings, so those of an earlier test's restore may come late.
+    heard = capfd.readouterr().err.splitlines()
+    assert [line for line in heard if " ends " in line and (line.startswith("emberps:") or '"alone"' in line)] == []
