@@ -1,7 +1,13 @@
-include(CheckLanguage)
-check_language(CXX)
 if(NOT CMAKE_CXX_COMPILER)
-  emberps_missing("a C++ compiler")
+  include(CheckLanguage)
+  check_language(CXX)
+  set(emberps_compiler ${CMAKE_CXX_COMPILER})
+  # Its answer lacks the arguments in CXX, and would outlast the installation of a compiler.
+  unset(CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)
+  if(NOT emberps_compiler)
+    emberps_missing("a C++ compiler")
+  endif()
 endif()
 enable_language(C CXX)
 

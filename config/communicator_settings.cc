@@ -34,7 +34,7 @@ constexpr int64_t kReaderDeadlineMs = 10'000;
 
 struct Declaration {
   const char* name;
-  int64_t Settings::*field;
+  int64_t Settings::* field;
   int64_t fallback;
   int64_t lowest;
   int64_t highest;

@@ -31,10 +31,11 @@ case $name in
     ;;
   packages)
     scripts/install_packages.sh package
-    ./dev package "$("$(scripts/system_python.sh)" -c 'import sysconfig; print(sysconfig.get_python_version())')"
+    version=$("$(scripts/system_python.sh)" -c 'import sysconfig; print(sysconfig.get_python_version())')
+    ./dev package "$version"
     scripts/install_packages.sh test
     tests/packaging/check_cpp.sh
-    tests/packaging/check_python.sh build/dist/*.whl
+    tests/packaging/check_python.sh build/dist/*-"cp${version/./}"-*.whl
     ;;
   wheels)
     scripts/install_packages.sh systems

@@ -8,7 +8,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # Warnings are the ordinary build's business: compilers add false ones when they instrument.
 sanitized=(-DCMAKE_BUILD_TYPE=Sanitized -DEMBERPS_INSTALL=OFF)
-clang=(-DCMAKE_C_COMPILER=clang-16 -DCMAKE_CXX_COMPILER=clang++-16)
+clang=(-DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19)
 flags='-O1 -g1 -DNDEBUG -w'
 case $1 in
   address)

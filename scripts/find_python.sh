@@ -4,10 +4,6 @@
 set -euo pipefail
 
 version=$1
-if [[ ! $version =~ ^3\.[0-9]+$ ]]; then
-  printf 'dev: %q is not a version of Python, such as 3.13\n' "$version" >&2
-  exit 2
-fi
 prefix=$(realpath --canonicalize-missing "$(dirname "${BASH_SOURCE[0]}")/../build/python-$version")
 
 # It must run, since a version manager has a stub on PATH for each Python that it could select.

@@ -28,7 +28,7 @@ export ASAN_OPTIONS=malloc_context_size=2:quarantine_size_mb=32${ASAN_OPTIONS:+:
 for name in "${names[@]}"; do
   folder=build-address/fuzz/$name
   mkdir -p "$folder/corpus"
-  # Clang 16's entropic schedule searches a list for each feature of each input, which can take longer than the input.
+  # libFuzzer's entropic schedule searches a list for each feature of each input, which can take longer than the input.
   if ! "build-address/test_bin/${name}_fuzzer" "$limit" -timeout=60 -max_len=8192 -entropic=0 -print_funcs=0 \
     "-artifact_prefix=$folder/" "$folder/corpus" 2>"$folder/log"; then
     grep -av '^#[0-9]' "$folder/log" >&2

@@ -43,7 +43,7 @@ fi
 # Prints a file's findings in one piece, and nothing if it has none.
 tidy() {
   local output
-  output=$(clang-tidy-16 -p "$tree" --quiet "$1" 2>&1) && return
+  output=$(clang-tidy-19 -p "$tree" --quiet "$1" 2>&1) && return
   grep -Ev '^[0-9]+ warnings? generated' <<<"$output"
   return 1
 }
@@ -53,7 +53,7 @@ export tree
 failed=()
 if ((${#formatted[@]} > 0)); then
   echo "clang-format: ${#formatted[@]} files" >&2
-  clang-format-16 --dry-run --Werror "${formatted[@]}" || failed+=(clang-format)
+  clang-format-19 --dry-run --Werror "${formatted[@]}" || failed+=(clang-format)
 fi
 mapfile -t product < <(printf '%s\n' "${formatted[@]}" | grep -vE '^(tests/|common/mutex\.h$|$)')
 if ((${#product[@]} > 0)) && grep -HnE '^([^/]|/[^/])*std::(\w*mutex|condition_variable\w*)\b' "${product[@]}"; then

@@ -5,12 +5,17 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+mapfile -t supported < <(sed -n 's/^ *"Programming Language :: Python :: \(3\.[0-9]*\)",$/\1/p' pyproject.toml)
 pythons=()
-if (($# > 0)); then
-  for version in "$@"; do pythons+=("$(scripts/find_python.sh "$version")"); done
-else
-  mapfile -t versions < <(sed -n 's/^ *"Programming Language :: Python :: \(3\.[0-9]*\)",$/\1/p' pyproject.toml)
-  for version in "${versions[@]}"; do
+for version in "$@"; do
+  if ! printf '%s\n' "${supported[@]}" | grep -qxFe "$version"; then
+    printf 'dev: %q is none of the supported versions of Python: %s\n' "$version" "${supported[*]}" >&2
+    exit 2
+  fi
+  pythons+=("$(scripts/find_python.sh "$version")")
+done
+if (($# == 0)); then
+  for version in "${supported[@]}"; do
     if python=$(scripts/find_python.sh "$version"); then
       pythons+=("$python")
     else
@@ -19,7 +24,7 @@ else
   done
 fi
 
-rm -rf build/dist
+rm -f build/dist/*.deb
 cpack --config build/CPackConfig.cmake -B build/dist >&2
 rm -r build/dist/_CPack_Packages
 
@@ -37,7 +42,10 @@ for python in "${pythons[@]}"; do
   CXX=$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' build/CMakeCache.txt) \
   CMAKE_BUILD_PARALLEL_LEVEL=$(scripts/jobs.sh) \
     "$tools/bin/pip" --python "$python" wheel --no-deps --wheel-dir "$work" \
+    --build-constraint scripts/wheel_requirements.txt \
     --config-settings cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON . >&2
+  # An earlier wheel for this Python may have another name. Those for other Pythons stay.
+  rm -f build/dist/*-"$(basename "$work"/*.whl | cut -d - -f 3)"-*.whl
   PATH=$tools/bin:$PATH scripts/bundle_wheel.sh "$work"/*.whl build/dist
   rm "$work"/*.whl
 done

@@ -151,8 +151,7 @@ absl::Status CheckpointHandler::Publish(const CheckpointFolder& folder, const Re
   };
   EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Database> database, replica_.UseAsPrimary());
   absl::Status lease;
-  const absl::Status outcome = PublishSave(
-      *database, folder, request, [&] { return lease = CheckLease(); }, reply);
+  const absl::Status outcome = PublishSave(*database, folder, request, [&] { return lease = CheckLease(); }, reply);
   return lease.ok() ? AsFinal(outcome) : lease;
 }
 

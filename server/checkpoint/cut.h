@@ -22,8 +22,7 @@ struct Cut {
   static absl::StatusOr<Cut> ForSave(Database& database, const v1::StoredCut& save,
                                      const std::optional<v1::StoredCut>& base, const JobSteps& steps);
   // Cuts at a new record that changes no rows. `on_cut` runs as soon as that is committed.
-  static absl::StatusOr<Cut> At(
-      Database& database, const v1::Record& record, absl::FunctionRef<void()> on_cut = [] {});
+  static absl::StatusOr<Cut> At(Database& database, const v1::Record& record, absl::FunctionRef<void()> on_cut = [] {});
 
   // Visits each table's rows in ascending order and with its key prefix, tombstones included.
   absl::Status ForEachRow(Progress& progress, TableRowVisitor visit, HashRange range = {}) const;

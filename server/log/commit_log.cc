@@ -156,7 +156,7 @@ void CommitLog::MarkStored(uint64_t sequence) {
   Advance(&Watermarks::stored, sequence);
 }
 
-void CommitLog::Advance(uint64_t Watermarks::*watermark, uint64_t sequence) {
+void CommitLog::Advance(uint64_t Watermarks::* watermark, uint64_t sequence) {
   // Two syncs, or two releases, may report in either order.
   if (sequence <= watermarks_.*watermark) return;
   watermarks_.*watermark = sequence;
@@ -176,7 +176,7 @@ Watermarks CommitLog::watermarks() const {
   return watermarks_;
 }
 
-bool CommitLog::Await(uint64_t Watermarks::*watermark, uint64_t sequence, Deadline deadline) const {
+bool CommitLog::Await(uint64_t Watermarks::* watermark, uint64_t sequence, Deadline deadline) const {
   const MutexLock lock(watermarks_mutex_);
   while (watermarks_.*watermark < sequence && advanced_.WaitUntil(watermarks_mutex_, deadline)) {
   }

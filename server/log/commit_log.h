@@ -86,7 +86,7 @@ class CommitLog {
 
   Watermarks watermarks() const;
   // Whether a watermark has reached `sequence` by the deadline.
-  bool Await(uint64_t Watermarks::*watermark, uint64_t sequence, Deadline deadline) const;
+  bool Await(uint64_t Watermarks::* watermark, uint64_t sequence, Deadline deadline) const;
   // Needs no deadline on a primary, where an appended record has its rows pinned and only computes.
   void AwaitApplied(uint64_t sequence) const { Await(&Watermarks::applied, sequence, Deadline::max()); }
 
@@ -96,7 +96,7 @@ class CommitLog {
 
  private:
   absl::Status WriteRecord(uint64_t sequence, const LogEntry& entry, absl::Span<const absl::string_view> bytes);
-  void Advance(uint64_t Watermarks::*watermark, uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(watermarks_mutex_);
+  void Advance(uint64_t Watermarks::* watermark, uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(watermarks_mutex_);
   void AdvanceReplicated() ABSL_EXCLUSIVE_LOCKS_REQUIRED(watermarks_mutex_);
 
   const std::unique_ptr<Journal> journal_;
@@ -107,7 +107,7 @@ class CommitLog {
   const std::function<void()> request_flush_;
   // What this server itself counts as having. A member under fsync is trusted after a power cut, and may then lead
   // without the records that it had not synced.
-  uint64_t Watermarks::*const own_copy_;
+  uint64_t Watermarks::* const own_copy_;
   std::atomic<bool> recovering_ = true;
   std::atomic<bool> waited_for_room_ = false;
   std::atomic<uint64_t> free_disk_bytes_ = UINT64_MAX;

@@ -38,7 +38,7 @@ absl::StatusOr<std::string> BootId() {
 }
 
 absl::StatusOr<uint64_t> InodeOf(const std::filesystem::path& path) {
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0) return absl::ErrnoToStatus(errno, Quoted(path.string()));
   return status.st_ino;
 }

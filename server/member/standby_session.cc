@@ -69,9 +69,7 @@ BackgroundTask::Pause StandbySession::Beat() {
   }
   v1::ReplicateReply reply;
   // The session's own calls meet the same error, and report it.
-  Exchange(
-      heartbeat_client_, [](v1::ReplicateRequest&) {}, reply)
-      .IgnoreError();
+  Exchange(heartbeat_client_, [](v1::ReplicateRequest&) {}, reply).IgnoreError();
   return kHeartbeatPeriod / 2;
 }
 

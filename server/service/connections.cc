@@ -31,7 +31,7 @@ constexpr size_t kAmpleDescriptors = 65536;
 
 // 0 if the descriptor is not an open socket.
 ino_t InodeOf(int socket) {
-  struct stat status {};
+  struct stat status{};
   return fstat(socket, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 

@@ -33,9 +33,9 @@ class Gate {
     // Whether its handler seldom waits, so that a small request is not worth waking another thread for.
     bool brief = false;
     // The pool from which a request takes a permit while it runs. Those that report, or keep a lease alive, take none.
-    Pool InFlight::*permits = &InFlight::requests;
+    Pool InFlight::* permits = &InFlight::requests;
     // A call that holds memory while it waits must not take it from reads.
-    MemoryPools InFlight::*memory = &InFlight::prompt_memory;
+    MemoryPools InFlight::* memory = &InFlight::prompt_memory;
   };
   using SharedReply = std::shared_ptr<const google::protobuf::Message>;
   struct Rpc {

@@ -123,7 +123,7 @@ void Service::AddClusterCalls() {
 }
 
 Service::Service(Gate& gate) : gate_(gate) {
-  constexpr MemoryPools InFlight::*kWaits = &InFlight::waiting_memory;
+  constexpr MemoryPools InFlight::* kWaits = &InFlight::waiting_memory;
   constexpr Gate::Rules kQuery{.rights = Rights::kRead, .permits = nullptr};
   constexpr Gate::Rules kJobCall{.rights = Rights::kFull, .permits = &InFlight::waiters, .memory = kWaits};
 

@@ -20,7 +20,7 @@ constexpr uint64_t kReserveStep = uint64_t{64} << 10;
 DiskReserve::DiskReserve(const std::filesystem::path& folder)
     : path_(folder / kFile), file_(open(path_.c_str(), O_WRONLY | O_CLOEXEC)) {
   const MutexLock lock(mutex_);
-  struct stat info {};
+  struct stat info{};
   // A copy of the directory may have made the file sparse.
   if (file_.valid() && fstat(file_.get(), &info) == 0 && info.st_blocks * 512 >= info.st_size) {
     bytes_ = std::min<uint64_t>(info.st_size, kBytes) / kReserveStep * kReserveStep;

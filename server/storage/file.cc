@@ -33,7 +33,7 @@ absl::StatusOr<File> File::Open(const fs::path& path, int flags) {
 }
 
 absl::StatusOr<uint64_t> File::Size() const {
-  struct stat info {};
+  struct stat info{};
   if (fstat(descriptor_.get(), &info) != 0) return Failure("examine", path_);
   return info.st_size;
 }

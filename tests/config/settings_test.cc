@@ -46,7 +46,7 @@ TEST(SettingsTest, EachVariableSetsItsOwnSettingAndCodeBeatsIt) {
   struct Case {
     std::string prefix;
     std::string key;
-    int64_t Settings::*field;
+    int64_t Settings::* field;
     int64_t value;
     int64_t in_code;
   };

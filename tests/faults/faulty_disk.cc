@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 constexpr size_t kSector = 512;
 
 ino_t NumberOf(const fs::path& path) {
-  struct stat info {};
+  struct stat info{};
   if (stat(path.c_str(), &info) != 0) RequireOk(absl::ErrnoToStatus(errno, path.string()));
   return info.st_ino;
 }

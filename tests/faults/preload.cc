@@ -145,7 +145,7 @@ class Access {
   }
 
   bool watched_;
-  struct stat info_ {};
+  struct stat info_{};
   fs::path notes_;
   fs::path path_;
 };

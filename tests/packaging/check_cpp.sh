@@ -57,3 +57,9 @@ fi
 echo "check: a missing library names the packages to install"
 output=$(PKG_CONFIG_LIBDIR=$work cmake -S "$root" -B without-libraries -G Ninja 2>&1 || true)
 [[ $output == *"cannot find"*rocksdb*"apt-get install"*librocksdb-dev* ]]
+
+echo "check: so does a missing compiler, and the same folder then takes one with arguments"
+output=$(CXX=$work/absent cmake -S "$root" -B without-compiler -G Ninja 2>&1 || true)
+[[ $output == *"cannot find a C++ compiler"*"apt-get install"*g++* ]]
+CXX="c++ -DFROM_CXX" cmake -S "$root" -B without-compiler -G Ninja --log-level=WARNING -DEMBERPS_BUILD_TESTS=OFF
+grep -q FROM_CXX without-compiler/compile_commands.json

@@ -27,3 +27,7 @@ from-wheel/bin/python ember/tests/packaging/exchange_data.py from-wheel/bin/ps_s
 echo "check: ./dev demo and ./dev test"
 ember/dev demo
 ember/dev test
+ember/scripts/require_no_skips.sh
+
+echo "check: the packages that this system builds"
+ember/dev check packages

@@ -12,7 +12,7 @@ time pip install --no-index --find-links "$project/build/dist" emberps
 
 echo "check: a ps_train job learns"
 ps_ctl launch --num_servers 2 --num_workers 2 -- ps_train | tee job.log
-grep -Eq 'AUC 0\.[7-9]' job.log
+grep -Eq 'auc 0\.[7-9]' job.log
 
 echo "check: the README's example, on PyPI's PyTorch"
 pip install --quiet --no-cache-dir --no-compile torch safetensors grpcio pyarrow

@@ -26,7 +26,7 @@ def gradients(rank, step):
 
 
 def expected_weights(mode, epochs):
-    """What docs/modes.md promises for SGD with a rate of 1."""
+    """What docs/training.md promises for SGD with a rate of 1."""
     stored = np.zeros(WEIGHTS)
     for rank in range(WORKERS):
         unsent = np.zeros(WEIGHTS)

@@ -80,8 +80,7 @@ absl::StatusOr<StepRates> RunSteps(Testbed& testbed, const std::function<bool()>
   std::vector<std::future<absl::StatusOr<StepRates>>> running;
   for (Testbed::Client& client : testbed.clients()) {
     running.push_back(std::async(std::launch::async, [&] {
-      return RunClient(
-          client, testbed.workload(), [&](std::span<uint64_t> ids) { client.ids.Draw(ids); }, go_on);
+      return RunClient(client, testbed.workload(), [&](std::span<uint64_t> ids) { client.ids.Draw(ids); }, go_on);
     }));
   }
   StepRates total;

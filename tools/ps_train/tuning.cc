@@ -128,7 +128,7 @@ class Search {
     }
   }
 
-  void Descend(double Tuning::*setting, double factor, int most_steps) {
+  void Descend(double Tuning::* setting, double factor, int most_steps) {
     for (const double step : {factor, 1 / factor}) {
       int steps = 0;
       while (steps < most_steps && Try([&](Tuning& tuning) { tuning.*setting *= step; })) ++steps;

@@ -38,9 +38,7 @@ absl::StatusOr<Format> FormatOfBoth(const InputOptions& options, const std::stri
 
 Input LineInput(std::vector<DataFile> files, Parser parser, bool labeled) {
   return {std::move(files),
-          [parser = std::move(parser)](const std::string& path) {
-            return FileLayout{{.path = path}, parser};
-          },
+          [parser = std::move(parser)](const std::string& path) { return FileLayout{{.path = path}, parser}; },
           labeled};
 }
 

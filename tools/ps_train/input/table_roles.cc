@@ -20,7 +20,7 @@ Format Recognize(std::span<const std::string> header, std::span<const ColumnProf
     return columns.size() >= width &&
            std::ranges::all_of(columns.subspan(width), [](auto& c) { return c.filled == 0; });
   };
-  const auto mostly = [&](size_t first, size_t count, size_t ColumnProfile::*kind) {
+  const auto mostly = [&](size_t first, size_t count, size_t ColumnProfile::* kind) {
     return std::ranges::all_of(columns.subspan(first, count), [&](auto& c) { return c.Mostly(c.*kind); });
   };
   const auto named = [&](size_t column, const char* key) { return NameKey(TypedName(header[column]).name) == key; };
