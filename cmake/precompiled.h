@@ -1,8 +1,6 @@
 // Other projects' headers that most layers read. None of Ember's belongs here: every layer would see it.
-#include <google/protobuf/generated_message_reflection.h>
-#include <google/protobuf/map_field_inl.h>
 #include <google/protobuf/message.h>
-#include <google/protobuf/wire_format.h>
+#include <google/protobuf/struct.pb.h>
 #include <grpcpp/grpcpp.h>
 
 #include <algorithm>

@@ -46,6 +46,8 @@ endif()
 
 # Designated initializers leave fields out on purpose. g++ 12 reports -Wrestrict falsely inside std::string.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+# Clang 19 finds a deprecated call inside g++ 12's std::stable_sort.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 # g++ takes a source in a batch for a header, where an anonymous namespace would be a mistake.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # A batch includes its sources by their full paths, which do not belong in the programs.

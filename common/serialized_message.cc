@@ -50,7 +50,8 @@ class AliasingStream final : public google::protobuf::io::ZeroCopyOutputStream {
 SerializedMessage::SerializedMessage(const google::protobuf::MessageLite& message) {
   if (const size_t bytes = message.ByteSizeLong(); bytes < kLargeFieldBytes) {
     copied_.resize(bytes);
-    message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(copied_.data()));
+    // It cannot fail, and returns the end of what it wrote.
+    std::ignore = message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(copied_.data()));
     pieces_.emplace_back(copied_);
     return;
   }

@@ -30,7 +30,7 @@ Choice Chosen(const v1::TableSpec& spec, const std::string& oneof) {
   const FieldDescriptor* field =
       reflection->GetOneofFieldDescriptor(spec, v1::TableSpec::descriptor()->FindOneofByName(oneof));
   if (field == nullptr) return {"zeros", &v1::Zeros::default_instance()};
-  return {field->name(), &reflection->GetMessage(spec, field)};
+  return {std::string(field->name()), &reflection->GetMessage(spec, field)};
 }
 
 absl::Status ValidateNumber(absl::string_view name, double value) {

@@ -38,8 +38,7 @@ std::terminate_handler default_terminate = nullptr;
     if (error.code() == std::errc::resource_unavailable_try_again) {
       quit("ps_server: the system refuses another thread: raise RLIMIT_NPROC or the cgroup's pids.max\n");
     }
-  } catch (...) {
-    // The default handler names it.
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the default handler names it.
   }
   default_terminate();
   std::abort();

@@ -28,7 +28,7 @@ foreach(folder support faults site common config rpc server worker worker/commun
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
-add_subdirectory(release/programs EXCLUDE_FROM_ALL)
+add_subdirectory(release/cpp EXCLUDE_FROM_ALL)
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples ${PROJECT_BINARY_DIR}/examples)
 if(EMBERPS_BUILD_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter)

@@ -83,10 +83,10 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Connect(const Options& options
                          DiscoverServers(servers, connector, settings, Health(options.interrupted)));
 
   // A forked child has none of the session's threads to join, so there it is left as it is.
-  const std::shared_ptr<Session> session(new Session(options, directory, std::move(settings), std::move(placement)),
-                                         [](Session* doomed) {
-                                           if (!doomed->forked()) delete doomed;
-                                         });
+  std::shared_ptr<Session> session(new Session(options, directory, std::move(settings), std::move(placement)),
+                                   [](Session* doomed) {
+                                     if (!doomed->forked()) delete doomed;
+                                   });
   // The session has taken the connections that it needs.
   directory.connections.clear();
   EMBER_RETURN_IF_ERROR(session->ReachServers(/*writes=*/!options.read_only));

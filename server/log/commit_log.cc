@@ -112,7 +112,7 @@ absl::Status CommitLog::MakeDurable(uint64_t sequence) {
 }
 
 absl::StatusOr<v1::Position> CommitLog::AwaitCommitted() {
-  const v1::Position position = ledger_.position();
+  v1::Position position = ledger_.position();
   AwaitApplied(position.sequence());
   EMBER_RETURN_IF_ERROR(MakeDurable(position.sequence()));
   return position;

@@ -82,7 +82,7 @@ absl::Status MemberFile::Store(v1::MemberState state, bool stopped) {
     }
   }
   std::string text;
-  google::protobuf::TextFormat::PrintToString(state, &text);
+  CHECK(google::protobuf::TextFormat::PrintToString(state, &text));
   const MutexLock lock(mutex_);
   if (text == stored_) return absl::OkStatus();
   EMBER_RETURN_IF_ERROR(ReplaceFile(path_, text));

@@ -24,8 +24,7 @@ absl::Status KeepRange(HashRange range, uint64_t sequence, std::string& payload)
     }
   }
   payload = std::move(entry.payload);
-  entry.record.SerializeToString(&payload);
-  return absl::OkStatus();
+  return entry.record.SerializeToString(&payload) ? absl::OkStatus() : absl::InternalError("a record is too large");
 }
 
 absl::Status SendRows(Database& database, const v1::FollowRequest& request, v1::FollowReply& reply) {

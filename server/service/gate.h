@@ -53,7 +53,7 @@ class Gate {
   // content. A Reply that is no message has one as message(). Only unary RPCs are counted. Nothing may be added once
   // calls arrive.
   template <class Request, class Reply, class Handler>
-  void Add(const std::string& path, Rules rules, Handler handler) {
+  void Add(const std::string& path, Rules rules, const Handler& handler) {
     const auto serve = [handler](Call& call, grpc::ByteBuffer& bytes) -> absl::StatusOr<SharedReply> {
       Request request;
       const auto reply = std::make_shared<Reply>();

@@ -72,7 +72,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(const Address& address,
   return std::unique_ptr<Listener>(new Listener(std::move(port), tls, descriptors));
 }
 
-void Listener::Start(std::function<void(int)> take) {
+void Listener::Start(std::function<void(int, int)> take) {
   thread_ = std::jthread([this, take = std::move(take)](const std::stop_token& stop) { Loop(stop, take); });
 }
 
@@ -83,7 +83,7 @@ void Listener::Stop() {
   if (thread_.joinable()) thread_.join();
 }
 
-void Listener::Loop(const std::stop_token& stop, const std::function<void(int)>& take) {
+void Listener::Loop(const std::stop_token& stop, const std::function<void(int, int)>& take) {
   std::vector<pollfd> watched;
   watched.reserve(port_.sockets.size());
   for (const FileDescriptor& listening : port_.sockets) watched.push_back({.fd = listening.get(), .events = POLLIN});
@@ -97,7 +97,7 @@ void Listener::Loop(const std::stop_token& stop, const std::function<void(int)>&
       } else if ((tls_ && TurnAwayPlainText(socket)) || !connections_.Admit(socket)) {
         close(socket);
       } else {
-        take(socket);
+        take(socket, listening.fd);
       }
     }
   }

@@ -32,8 +32,8 @@ class Listener {
   int port() const { return port_.number; }
   Connections& connections() { return connections_; }
 
-  // `take` comes to own each admitted socket, on the listener's thread.
-  void Start(std::function<void(int socket)> take);
+  // `take` comes to own each admitted socket, but not the one that listens. It runs on the listener's thread.
+  void Start(std::function<void(int socket, int listening)> take);
   // Refuses new connections from now on. Those that were taken stay open.
   void Stop();
 
@@ -41,7 +41,7 @@ class Listener {
   Listener(ListeningPort port, bool tls, size_t descriptors)
       : port_(std::move(port)), tls_(tls), connections_(descriptors) {}
 
-  void Loop(const std::stop_token& stop, const std::function<void(int)>& take);
+  void Loop(const std::stop_token& stop, const std::function<void(int, int)>& take);
 
   const ListeningPort port_;
   const bool tls_;

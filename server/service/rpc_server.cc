@@ -245,8 +245,9 @@ RpcServer::~RpcServer() {
   state_->ReleaseQueue();
 }
 
-void RpcServer::Accept(int socket) {
-  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{.fd = socket};
+void RpcServer::Accept(int socket, int listening) {
+  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{.listener_fd = listening,
+                                                                                     .fd = socket};
   state_->acceptor->HandleNewConnection(&connection);
 }
 

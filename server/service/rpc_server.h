@@ -17,7 +17,7 @@ class RpcServer {
   ~RpcServer();
 
   // Takes over a connected socket.
-  void Accept(int socket);
+  void Accept(int socket, int listening);
 
  private:
   struct State;

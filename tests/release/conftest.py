@@ -5,10 +5,10 @@ from pathlib import Path
 
 import commits
 import pytest
+from programs import ROOT
 
 from installation import BUILD_TIMEOUT_S, Installation
 from processes import Processes
-from programs import ROOT
 
 
 @pytest.fixture(scope="session")
@@ -39,8 +39,8 @@ def installed_tree(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def built_on_release(installed_release):
-    """The folder of the programs of programs/, built against the release."""
-    return installed_release.build(Path(__file__).with_name("programs"))
+    """The folder of the programs of cpp/, built against the release."""
+    return installed_release.build(Path(__file__).with_name("cpp"))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""programs/released_api, a C++ program that uses all of the release's headers."""
+"""cpp/released_api, a C++ program that uses all of the release's headers."""
 
 import os
 import subprocess
@@ -41,4 +41,4 @@ def test_it_passes_on_the_release(built_on_release, installed_release, processes
 
 
 def test_it_compiles_and_passes_on_the_tree(installed_tree, processes, tmp_path):
-    run_program(installed_tree.build(Path(__file__).with_name("programs")), installed_tree, processes, tmp_path)
+    run_program(installed_tree.build(Path(__file__).with_name("cpp")), installed_tree, processes, tmp_path)

@@ -9,8 +9,9 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from processes import MODES, SHARDS, TIMEOUT_S, control, listed
 from programs import BIN
+
+from processes import MODES, SHARDS, TIMEOUT_S, control, listed
 
 
 def run_worker(release_bin, servers, mode):

@@ -4,9 +4,9 @@ import json
 import sys
 
 import numpy as np
+from programs import BIN
 
 from processes import output_of
-from programs import BIN
 
 TWO_BY_TWO = ("launch", "--num_servers=2", "--num_workers=2")
 

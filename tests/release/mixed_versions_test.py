@@ -4,9 +4,9 @@ import itertools
 import json
 
 import pytest
+from programs import BIN, portable_job
 
 from processes import MODES, output_of
-from programs import BIN, portable_job
 
 VERSIONS = ("release", "tree")
 

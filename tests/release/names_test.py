@@ -10,9 +10,9 @@ import urllib.request
 
 import pytest
 from google.protobuf import descriptor_pb2
+from programs import BIN, ROOT
 
 from processes import TIMEOUT_S, Processes, control, listed, output_of
-from programs import BIN, ROOT
 
 
 def assert_kept(released, current):

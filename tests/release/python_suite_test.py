@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 import tomllib
-
 from programs import ROOT
+
 from python_exceptions import read_outcomes, violations
 
 SUITE_TIMEOUT_S = 1800

@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 import pytest
-
-from processes import MODES, SHARDS, TIMEOUT_S, Server, control, has_output, listed
 from programs import BIN
 
-# These, and the gradients below, are those of programs/train_until_stopped.cc.
+from processes import MODES, SHARDS, TIMEOUT_S, Server, control, has_output, listed
+
+# These, and the gradients below, are those of cpp/train_until_stopped.cc.
 WEIGHTS = 16_384
 DIM = 8
 STEPS_PER_EPOCH = 8

@@ -32,7 +32,7 @@ def take_turns(pair: tuple[Contestant, Contestant], flags: str = "") -> tuple[Se
 
 def against(commit: str = commits.RELEASE) -> Iterator[Result]:
     their_bin = commits.build(commit, "sync_step")
-    baseline = "the first release" if commit == commits.RELEASE else commit[:7]
+    baseline = "release 0.1.0" if commit == commits.RELEASE else commit[:7]
 
     def result(work: str, figure: str, theirs: str, shares: tuple[float, ...]) -> Result:
         return Result(work, figure, f"{baseline}, {theirs}", shares)

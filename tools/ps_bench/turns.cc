@@ -29,7 +29,7 @@ absl::StatusOr<std::vector<double>> AwaitRest(const std::vector<pid_t>& processe
   EMBER_ASSIGN_OR_RETURN(std::vector<double> before, CpuSecondsOfEach(processes));
   for (const Deadline deadline = Clock::now() + std::chrono::minutes(10); Clock::now() < deadline;) {
     std::this_thread::sleep_for(quiet);
-    EMBER_ASSIGN_OR_RETURN(const std::vector<double> now, CpuSecondsOfEach(processes));
+    EMBER_ASSIGN_OR_RETURN(std::vector<double> now, CpuSecondsOfEach(processes));
     if (std::ranges::equal(before, now, [&](double from, double to) { return to - from < 0.05 * seconds; })) return now;
     before = now;
   }

@@ -164,7 +164,7 @@ absl::StatusOr<ClusterView> ClusterPoller::Await(const Condition& condition, Dea
     EMBER_ASSIGN_OR_RETURN(std::optional<ClusterView> view, Poll(condition));
     if (!view) return absl::FailedPreconditionError("the servers were started without --etcd");
     EMBER_RETURN_IF_ERROR(view->list_error);
-    const absl::Status status = condition(*view);
+    absl::Status status = condition(*view);
     if (status.ok()) return *std::move(view);
     if (!absl::IsUnavailable(status) || Clock::now() >= deadline) return status;
     std::this_thread::sleep_for(kPauseBetweenRounds);

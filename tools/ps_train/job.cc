@@ -37,7 +37,7 @@ std::string DescribePlan(const Report& report, const TrainOptions& options) {
 // Rank 0 rehearses and the others wait, so that all agree whatever their processors.
 absl::StatusOr<Settings> AgreeOnSettings(Worker& worker, TrainOptions options, Task& task, Progress& progress) {
   options.averaged = worker.mode() == "geo" && worker.world_size() > 1;
-  const Settings usual = ChooseSettings(options, task.summary, task.fields, worker.world_size());
+  Settings usual = ChooseSettings(options, task.summary, task.fields, worker.world_size());
   EMBER_RETURN_IF_ERROR(CheckSize(usual, task.summary));
   if (!ShouldTune(options, task.summary, task.fields)) return usual;
   std::vector<double> own = ToValues(worker.rank() == 0 ? Tune(options, task.summary, task.fields) : Tuning());
@@ -45,7 +45,7 @@ absl::StatusOr<Settings> AgreeOnSettings(Worker& worker, TrainOptions options, T
   EMBER_ASSIGN_OR_RETURN(const std::vector<double> agreed, worker.Sum(own));
   const Tuning tuning = TuningOf(agreed);
   if (tuning.epochs == 0) return absl::AbortedError("rank 0 left before it had chosen the settings");
-  const Settings settings = ChooseSettings(options, task.summary, task.fields, worker.world_size(), tuning);
+  Settings settings = ChooseSettings(options, task.summary, task.fields, worker.world_size(), tuning);
   task.summary.encoder = task.summary.encoder.With(tuning.emphasis);
   progress.Say(Describe(tuning, settings, task.summary.encoder));
   return settings;

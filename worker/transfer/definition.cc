@@ -45,7 +45,7 @@ absl::StatusOr<SparseSpec> ChooseDefinition(const std::optional<SparseSpec>& tab
   if (dim < 1 || dim > kMaxDim) {
     return absl::InvalidArgumentError(absl::StrCat("a row must have from 1 to ", kMaxDim, " weights, but has ", dim));
   }
-  const SparseSpec spec = table.value_or(recorded.value_or(SparseSpec{.dim = dim}));
+  SparseSpec spec = table.value_or(recorded.value_or(SparseSpec{.dim = dim}));
   if (spec.dim == dim) return spec;
   return absl::InvalidArgumentError(
       absl::StrCat("the rows have ", dim, " weights, but table ", Quoted(spec.name), " has dim ", spec.dim));

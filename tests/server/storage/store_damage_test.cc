@@ -38,7 +38,8 @@ class StoreDamageTest : public RowStoreTest {
     auto next = model_.lower_bound(StoredKey(table, 20));
     bool exact = true;
     const auto compare = [&](uint64_t hash, absl::string_view row) {
-      exact = exact && next != model_.end() && KeyOf(next->first) == KeyOf(table, hash) && next++->second == row;
+      exact = exact && next != model_.end() && KeyOf(next->first) == KeyOf(table, hash) && next->second == row;
+      if (exact) ++next;
     };
     absl::Status status = store_->ReadPage(StoredKey(table, 20), SIZE_MAX, compare).status();
     EXPECT_TRUE(exact) << "a scan shows other rows than the newest";
