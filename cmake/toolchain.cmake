@@ -48,6 +48,10 @@ endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 # Clang 19 finds a deprecated call inside g++ 12's std::stable_sort.
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
+# From release 18 on, Clang names some templates otherwise than the g++ that built the system's Abseil.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 18)
+  add_compile_options(-fclang-abi-compat=17)
+endif()
 # g++ takes a source in a batch for a header, where an anonymous namespace would be a mistake.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # A batch includes its sources by their full paths, which do not belong in the programs.
