@@ -3,9 +3,11 @@
 #include <glog/logging.h>
 
 #include <ctime>
+#include <functional>
 
 #include "common/status.h"
 #include "common/text.h"
+#include "server/checkpoint/background_sink.h"
 #include "server/checkpoint/retention.h"
 #include "server/checkpoint/row_check.h"
 
@@ -112,7 +114,11 @@ absl::StatusOr<RestoredState> RestoredState::Build(const CheckpointFolder& check
   const auto add = [&](uint32_t table, uint64_t hash, absl::string_view row) {
     return state.builder_->Add({hash, state.point_.tables(table).key_prefix()}, row);
   };
-  EMBER_RETURN_IF_ERROR(ReadSavedShard(checkpoint, manifest, shard, progress, add));
+  // Waiting for the disk and checking the rows would otherwise add to the time of storing them.
+  BackgroundSink sink(add);
+  EMBER_RETURN_IF_ERROR(
+      ReadSavedShard(checkpoint, manifest, shard, progress, std::bind_front(&BackgroundSink::Add, &sink)));
+  EMBER_RETURN_IF_ERROR(sink.Flush());
   EMBER_RETURN_IF_ERROR(state.builder_->Commit(
       {{StoreBuilder::kAncestryKey, AncestryAfterRestoring(manifest, replaced).SerializeAsString()}}));
   return state;
