@@ -1,6 +1,6 @@
 """Measures Ember beside its baselines, and rewrites the tables and the plot of docs/performance.md.
 
-All of it takes over three hours, 21 GB of memory and 70 GB of temporary disk, on an otherwise idle machine.
+All of it takes about 90 minutes, 21 GB of memory and 70 GB of temporary disk, on an otherwise idle machine.
 """
 
 import argparse
