@@ -10,8 +10,8 @@
 namespace emberps::server {
 
 // Passes rows on to a sink in their order, but on another thread, so that the sink's work overlaps the caller's. It
-// holds at most two chunks of rows. The sink is never called after the destructor, or after an error of its own. Not
-// thread-safe.
+// holds at most two chunks of rows. If no thread can be started, the two take turns. The sink is not called after an
+// error of its own. The destructor waits for the chunk in the sink, and drops the rest and any error. Not thread-safe.
 class BackgroundSink {
  public:
   // With smaller chunks the kernel tends to keep both threads on one core.

@@ -50,5 +50,22 @@ TEST(BackgroundSinkTest, AnErrorOfTheSinkComesBackWhicheverRowMeetsIt) {
   }
 }
 
+TEST(BackgroundSinkTest, TheDestructorWaitsForTheChunkInTheSinkAndDropsTheRest) {
+  const std::string row(1024, 'x');
+  uint64_t added = 0;
+  uint64_t intact = 0;
+  const auto take = [&](uint32_t, uint64_t, absl::string_view taken) {
+    intact += taken == row ? 1 : 0;
+    return absl::OkStatus();
+  };
+  {
+    BackgroundSink sink(take);
+    for (; added * row.size() < BackgroundSink::kChunkBytes; ++added) ASSERT_OK(sink.Add(0, added, row));
+  }
+  // A chunk's bytes include its entries, so the last few rows began another.
+  EXPECT_GT(intact, added * 9 / 10);
+  EXPECT_LT(intact, added);
+}
+
 }  // namespace
 }  // namespace emberps::server
