@@ -1,4 +1,5 @@
 // The optimizer runs on a local copy of the rows, which trades deltas with the servers in the background.
+#include <atomic>
 #include <map>
 #include <numeric>
 
@@ -77,9 +78,10 @@ class Geo final : public Communicator {
   }
 
   absl::Status Drain() override {
-    // The first round shows which new rows have no other writer, and the second sends their rest.
-    if (average() == GeoAverage::kWriters) EMBER_RETURN_IF_ERROR(Exchange(/*refresh_all=*/false));
-    return Exchange(/*refresh_all=*/false);
+    const uint64_t rests_before = rests_found_;
+    EMBER_RETURN_IF_ERROR(Exchange(/*refresh_all=*/false));
+    // If a round has shown new rows to have no other writer, one more sends their rest.
+    return rests_found_ == rests_before ? absl::OkStatus() : Exchange(/*refresh_all=*/false);
   }
   absl::Status Refresh() override { return Exchange(/*refresh_all=*/true); }
 
@@ -97,7 +99,9 @@ class Geo final : public Communicator {
   std::shared_ptr<LocalTable> CopyOf(RemoteTable& table) {
     const MutexLock lock(mutex_);
     std::shared_ptr<LocalTable>& copy = copies_[&table];
-    if (!copy) copy = std::make_shared<LocalTable>(table.shared_from_this(), average());
+    if (!copy) {
+      copy = std::make_shared<LocalTable>(table.shared_from_this(), static_cast<GeoAverage>(settings_.geo_average));
+    }
     return copy;
   }
 
@@ -136,7 +140,6 @@ class Geo final : public Communicator {
     return {&copy.table(), rows.ids, rows.values};
   }
 
-  GeoAverage average() const { return static_cast<GeoAverage>(settings_.geo_average); }
   size_t budget() const { return static_cast<size_t>(settings_.geo_cache_mb) << 20; }
 
   static size_t SparseBytes(const std::vector<std::shared_ptr<LocalTable>>& copies) {
@@ -177,7 +180,7 @@ class Geo final : public Communicator {
       wanted.push_back({&table, wanted_ids[i], table.dense() ? &copies[i]->versions() : nullptr});
     }
     const auto on_rows = [&](size_t index, std::span<const uint32_t> positions, std::span<const float> values) {
-      copies[index]->Receive(wanted_ids[index], positions, values);
+      rests_found_ += copies[index]->Receive(wanted_ids[index], positions, values);
     };
     RetryPolicy policy = cluster_.retry_policy();
     policy.window = settings_.thread_pool_size;
@@ -207,6 +210,8 @@ class Geo final : public Communicator {
   std::map<const RemoteTable*, std::shared_ptr<LocalTable>> copies_ ABSL_GUARDED_BY(mutex_);
   int64_t steps_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t rounds_due_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The sum of what LocalTable::Receive has returned.
+  std::atomic<uint64_t> rests_found_ = 0;
 
   BackgroundTask exchanger_;
 };

@@ -133,28 +133,30 @@ void LocalTable::BeginRound(bool want_all, Rows& deltas, std::vector<uint64_t>& 
   }
 }
 
-void LocalTable::Receive(std::span<const uint64_t> ids, std::span<const uint32_t> positions,
-                         std::span<const float> server) {
+size_t LocalTable::Receive(std::span<const uint64_t> ids, std::span<const uint32_t> positions,
+                           std::span<const float> server) {
   std::vector<float> change(dim_);
+  size_t rests = 0;
   const MutexLock lock(mutex_);
   for (size_t i = 0; i < positions.size(); ++i) {
     Row& row = rows_[index_of_.at(ids[positions[i]])];
     const float* values = &server[i * dim_];
     std::transform(values, values + dim_, Old(row), change.begin(), std::minus<>());
-    if (by_writers_) ReplaceRest(row, change);
+    if (by_writers_ && ReplaceRest(row, change)) ++rests;
     if (!AddIfFinite({row.floats.get(), dim_}, change)) std::copy_n(values, dim_, row.floats.get());
     std::copy_n(values, dim_, Old(row));
   }
+  return rests;
 }
 
 // Kept beside the others' change, the rest would correct the same error twice.
-void LocalTable::ReplaceRest(Row& row, std::span<const float> change) {
+bool LocalTable::ReplaceRest(Row& row, std::span<const float> change) {
   const double size = SquaredLength(change);
   row.writers.AddOthers(size);
   if (row.writers.DividedInVain(table_->grouping.size)) {
     row.updated = true;
     MarkUsed(row);
-    return;
+    return true;
   }
   float* rest = Rest(row);
   const double rest_size = SquaredLength({rest, dim_});
@@ -163,6 +165,7 @@ void LocalTable::ReplaceRest(Row& row, std::span<const float> change) {
     row.floats[i] -= part * rest[i];
     rest[i] -= part * rest[i];
   }
+  return false;
 }
 
 void LocalTable::Evict(size_t wanted_bytes) {

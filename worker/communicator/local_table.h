@@ -45,8 +45,8 @@ class LocalTable {
 
   // local += server - old, then old = server. `server` holds the row of each of `ids` at `positions`.
   // When averaging over writers, the others' change replaces as much of the unsent rest as it is long, and a row that
-  // turns out to have no other writer sends its rest in the next round.
-  void Receive(std::span<const uint64_t> ids, std::span<const uint32_t> positions, std::span<const float> server);
+  // turns out to have no other writer sends its rest in the next round. Returns the number of such rows.
+  size_t Receive(std::span<const uint64_t> ids, std::span<const uint32_t> positions, std::span<const float> server);
   // The last received version of a dense table's part on each server. Only the thread that exchanges may use it.
   std::vector<uint64_t>& versions() { return versions_; }
 
@@ -69,7 +69,8 @@ class LocalTable {
   std::vector<uint64_t> Locate(const Rows& fetched, std::span<const uint64_t> ids, std::vector<Row*>& found)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void MarkUsed(Row& row) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void ReplaceRest(Row& row, std::span<const float> change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns whether the rest is to be sent instead.
+  bool ReplaceRest(Row& row, std::span<const float> change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Remove(size_t index) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   float* Old(const Row& row) const { return row.floats.get() + dim_ + optimizer_.state_floats(); }
   float* Rest(const Row& row) const { return Old(row) + dim_; }

@@ -59,6 +59,26 @@ TEST_F(GeoWritersTest, ARowOfOneWriterArrivesWhole) {
   EXPECT_THAT(members_[0].Stored({2}), ElementsAre(-1));
 }
 
+TEST_F(GeoWritersTest, AFlushTakesASecondRoundOnlyToSendARest) {
+  Member& member = members_[3];
+  const auto rounds_of_flush = [&] {
+    const uint64_t before = member.worker.Stats().sends;
+    EXPECT_OK(member.worker.Flush());
+    // The last round only refreshes the copy.
+    return member.worker.Stats().sends - before - 1;
+  };
+  ASSERT_OK(member.Step({1}, 1));
+  EXPECT_EQ(rounds_of_flush(), 2);
+  ASSERT_OK(member.Step({1}, 1));
+  EXPECT_EQ(rounds_of_flush(), 1);
+
+  // This row is new too, but another worker changes it after this one has fetched it.
+  ASSERT_OK(member.Step({2}, 1));
+  ASSERT_OK(members_[4].Step({2}, 1));
+  ASSERT_OK(members_[4].worker.Flush());
+  EXPECT_EQ(rounds_of_flush(), 1);
+}
+
 TEST_F(GeoWritersTest, ARowThatEveryWorkerSolvesAloneSettlesAtTheirMean) {
   // The sum of the changes would swing seven times as far in each round.
   for (int round = 0; round < 12; ++round) {
