@@ -36,10 +36,10 @@ absl::StatusOr<v1::FollowReply> FetchPage(Source& source, const Spool& spool, v1
 }
 
 // Returns a sequence number that no page is ahead of.
-absl::StatusOr<uint64_t> CopyTables(const PageSource& from, const v1::RecoveryPoint& point, StoreBuilder& builder) {
-  std::vector<v1::StoredTable> tables(point.tables().begin(), point.tables().end());
+absl::StatusOr<uint64_t> CopyTables(const PageSource& from, StoreBuilder& builder) {
+  std::vector<v1::StoredTable> tables(from.point.tables().begin(), from.point.tables().end());
   std::ranges::sort(tables, {}, &v1::StoredTable::key_prefix);
-  uint64_t newest = point.sequence();
+  uint64_t newest = from.point.sequence();
   Clock::time_point reported = Clock::now();
   for (const v1::StoredTable& table : tables) {
     const auto report = [&](uint64_t /*rows*/, uint64_t hash) {
@@ -64,7 +64,7 @@ absl::StatusOr<std::unique_ptr<Spool>> BuildCopy(Source& source, const v1::Recov
     return absl::UnavailableError("it has restarted or restored a checkpoint as the copy began");
   }
   auto spool = std::make_unique<Spool>(source, point, std::move(journal));
-  EMBER_ASSIGN_OR_RETURN(const uint64_t newest, CopyTables({source, point.origin(), *spool, stop}, point, *builder));
+  EMBER_ASSIGN_OR_RETURN(const uint64_t newest, CopyTables({source, point, *spool, stop}, *builder));
   EMBER_RETURN_IF_ERROR(spool->Await(newest, stop));
   EMBER_ASSIGN_OR_RETURN(Spool::Folder rest, Spool::Folder::Create(data_dir.spool()));
   EMBER_RETURN_IF_ERROR(spool->SwitchTo(std::move(rest)));
@@ -78,7 +78,8 @@ absl::StatusOr<std::unique_ptr<Spool>> BuildCopy(Source& source, const v1::Recov
 absl::StatusOr<uint64_t> CopyTable(const PageSource& from, const v1::StoredTable& table, StoreBuilder& builder,
                                    absl::FunctionRef<void(uint64_t, uint64_t)> on_page) {
   v1::FollowRequest request;
-  request.set_origin(from.origin);
+  request.set_origin(from.point.origin());
+  request.mutable_rows()->set_as_of(from.point.sequence());
   request.mutable_rows()->mutable_table()->set_name(table.spec().name());
   request.mutable_rows()->mutable_table()->set_id(table.id());
   // The source reads the next page while this thread stores the last. Without a further thread they take turns.

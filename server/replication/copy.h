@@ -10,10 +10,10 @@
 
 namespace emberps::server {
 
-// Where a copy's pages come from. `spool` has taken the source's records since the copy's point, which had `origin`.
+// Where a copy's pages come from. `spool` has taken the source's records since the copy's `point`.
 struct PageSource {
   Source& source;
-  uint64_t origin;
+  const v1::RecoveryPoint& point;
   const Spool& spool;
   const std::stop_token& stop;
 };

@@ -27,7 +27,11 @@ absl::Status KeepRange(HashRange range, uint64_t sequence, std::string& payload)
   return entry.record.SerializeToString(&payload) ? absl::OkStatus() : absl::InternalError("a record is too large");
 }
 
-absl::Status SendRows(Database& database, const v1::FollowRequest& request, v1::FollowReply& reply) {
+absl::Status SendRows(Database& database, const v1::FollowRequest& request, v1::FollowReply& reply, Deadline deadline) {
+  if (uint64_t as_of = request.rows().as_of(); as_of != 0) {
+    EMBER_ASSIGN_OR_RETURN(const bool stored, database.flusher().AwaitStored(as_of, deadline));
+    if (!stored) return absl::UnavailableError("it is still writing back the rows that the copy needs");
+  }
   if (request.position().sequence() < database.log().journal().released()) {
     return Refuse(v1::Refusal::JOURNAL_TRIMMED, "the journal has moved past the records that the copy has");
   }
@@ -115,7 +119,7 @@ absl::Status SendToFollower(Database& database, const v1::FollowRequest& request
   if (request.step_case() == v1::FollowRequest::STEP_NOT_SET) {
     return absl::InvalidArgumentError("the request holds no step that this server knows");
   }
-  if (request.has_rows()) EMBER_RETURN_IF_ERROR(SendRows(database, request, reply));
+  if (request.has_rows()) EMBER_RETURN_IF_ERROR(SendRows(database, request, reply, deadline));
   if (request.has_records()) EMBER_RETURN_IF_ERROR(SendRecords(database, request, reply, deadline));
   reply.set_sequence(database.log().watermarks().replicated);
   return absl::OkStatus();

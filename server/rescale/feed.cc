@@ -30,7 +30,7 @@ absl::Status Feed::Begin(const std::filesystem::path& folder) {
 absl::Status Feed::CopyRows(const v1::StoredTable& table, StoreBuilder& builder, std::atomic<uint64_t>& copied_rows) {
   if (std::ranges::count(begun_.point().tables(), table.id(), &v1::StoredTable::id) == 0) return absl::OkStatus();
   const auto count = [&](uint64_t rows, uint64_t /*hash*/) { copied_rows += rows; };
-  return CopyTable({source_, begun_.point().origin(), *spool_, stop_}, table, builder, count).status();
+  return CopyTable({source_, begun_.point(), *spool_, stop_}, table, builder, count).status();
 }
 
 v1::FollowRequest Feed::NewRequest() const {

@@ -1,7 +1,7 @@
-// A follower's copy of a source whose journal turns over several times meanwhile.
+// A follower's copy of a source that changes, restarts or fails over meanwhile.
 #include "absl/strings/match.h"
 #include "tests/faults/faulty_disk.h"
-#include "tests/site/test_site.h"
+#include "tests/site/cluster_clients.h"
 
 namespace emberps {
 namespace {
@@ -93,6 +93,30 @@ TEST_F(BusyCopy, NeedsNoSecondOneAfterALongTimeBetweenItsLastRowAndItsFirstRead)
   ASSERT_TRUE(Eventually([&] { return disk_.struck(); }));
   ASSERT_NO_FATAL_FAILURE(TrainWhileItTakesRecords(3 * kJournalMb, "spool"));
   ExpectOneExactCopy();
+}
+
+TEST(CopyOfACluster, EndsExactThoughTheNextPrimaryHadWrittenNoRowBack) {
+  ReplicatedCluster cluster({.flags = {"--cache_mb", "256"}});
+  Worker worker = Must(Worker::Connect({.servers = cluster.servers()}));
+  const SparseTable table = Must(worker.OpenSparse({.name = "t", .dim = 128, .optimizer = SGD{}}));
+  // This is several times what the follower buffers, so that it has pages to ask for after the stall.
+  constexpr size_t kRows = 40'000;
+  ASSERT_OK(table.Assign(IdRange(0, kRows), RandomFloats(kRows * 128, 1)));
+
+  FaultyDisk disk;
+  TestCluster follower(1, {}, disk.environment());
+  ASSERT_OK(follower.Stop(0));
+  std::filesystem::remove_all(follower.data_dir(0));
+  disk.Stall(FaultyDisk::Call::kWrite, "/staging/");
+  ASSERT_OK(follower.RestartWithoutWaiting(0, std::vector<std::string>{"--follow", cluster.server_list()}));
+  ASSERT_TRUE(Eventually([&] { return disk.struck(); }));
+  cluster.Kill(0);
+  disk.Heal();
+
+  Worker reader = ConnectReader(follower.servers());
+  const SparseTable copy = Must(reader.OpenSparse("t"));
+  EXPECT_EQ(Must(copy.Size()), kRows);
+  EXPECT_TRUE(Scanned(copy) == Scanned(table));
 }
 
 }  // namespace

@@ -1,2 +1,2 @@
-emberps_tests(server_rescale_tests emberps_rescale emberps_test_site emberps_worker_core)
+emberps_tests(server_rescale_tests emberps_rescale emberps_test_site emberps_worker_core emberps_faults)
 add_dependencies(server_rescale_tests ps_server ps_ctl)

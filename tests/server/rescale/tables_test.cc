@@ -3,6 +3,7 @@
 #include <future>
 
 #include "common/packed.h"
+#include "tests/faults/faulty_disk.h"
 #include "tests/server/rescale/rescale_testing.h"
 
 namespace emberps {
@@ -154,6 +155,31 @@ TEST(RescaledTables, KeepRemovesTheCheckpointsOfEarlierSets) {
   ASSERT_OK(counter.worker.Restore("before"));
   ASSERT_OK(counter.worker.Save("after", {.keep = 1}));
   EXPECT_THAT(Must(counter.worker.Checkpoints()), testing::ElementsAre(testing::Field(&Checkpoint::name, "after")));
+}
+
+// No row changes during this copy and the counts agree, so the rescale's own checks would not notice stale rows.
+TEST(RescaledTables, ACopyIsExactThoughTheNextPrimaryHasOlderRowsInItsStore) {
+  FaultyDisk disk;
+  RescaledCluster cluster({.flags = {"--cache_mb", "256"}, .environment = disk.environment()});
+  Worker worker = Must(Worker::Connect({.servers = cluster.servers()}));
+  const SparseTable table = Must(worker.OpenSparse({.name = "t", .dim = 128, .optimizer = SGD{}}));
+  // This is several times what a new shard buffers, so that it has pages to ask for after the stall.
+  constexpr size_t kRows = 80'000;
+  ASSERT_OK(table.Assign(IdRange(0, kRows), Floats(kRows * 128, 1)));
+  // A clean stop writes the standby's rows back.
+  ASSERT_OK(cluster.Stop(1));
+  ASSERT_OK(cluster.Restart(1));
+  cluster.AwaitInSync();
+  const Floats rows = RandomFloats(kRows * 128, 1);
+  ASSERT_OK(table.Assign(IdRange(0, kRows), rows));
+
+  disk.Stall(FaultyDisk::Call::kWrite, "/incoming/*/staging/");
+  cluster.BeginCopy(2);
+  ASSERT_TRUE(Eventually([&] { return disk.struck(); }));
+  cluster.Kill(0);
+  disk.Heal();
+  cluster.Switch();
+  EXPECT_TRUE(LookedUp(table, IdRange(0, kRows)) == rows);
 }
 
 TEST(RescaledTables, ACopyThatDiffersIsFoundAndTheRescaleCancelled) {
