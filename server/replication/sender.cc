@@ -27,6 +27,15 @@ absl::Status KeepRange(HashRange range, uint64_t sequence, std::string& payload)
   return entry.record.SerializeToString(&payload) ? absl::OkStatus() : absl::InternalError("a record is too large");
 }
 
+// A copy takes a missing table as dropped for good, but a failover can undo a drop that is not replicated.
+absl::StatusOr<std::shared_ptr<Table>> FindForCopy(Database& database, const v1::TableRef& table, Deadline deadline) {
+  absl::StatusOr<std::shared_ptr<Table>> found = database.catalog().Find(table);
+  if (found.ok() || database.log().Await(&Watermarks::replicated, database.ledger().position().sequence(), deadline)) {
+    return found;
+  }
+  return absl::UnavailableError("the latest changes are not replicated yet");
+}
+
 absl::Status SendRows(Database& database, const v1::FollowRequest& request, v1::FollowReply& reply, Deadline deadline) {
   if (uint64_t as_of = request.rows().as_of(); as_of != 0) {
     EMBER_ASSIGN_OR_RETURN(const bool stored, database.flusher().AwaitStored(as_of, deadline));
@@ -35,7 +44,7 @@ absl::Status SendRows(Database& database, const v1::FollowRequest& request, v1::
   if (request.position().sequence() < database.log().journal().released()) {
     return Refuse(v1::Refusal::JOURNAL_TRIMMED, "the journal has moved past the records that the copy has");
   }
-  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, database.catalog().Find(request.rows().table()));
+  EMBER_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, FindForCopy(database, request.rows().table(), deadline));
   const auto add = [&](uint64_t hash, absl::string_view row) { AppendHashedRow(*reply.mutable_rows(), hash, row); };
   EMBER_ASSIGN_OR_RETURN(const std::optional<uint64_t> next,
                          database.store().ReadPage(table->KeyAt(request.rows().first_hash()), kFollowReplyBytes, add,

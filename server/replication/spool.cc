@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include "common/refusal.h"
 #include "common/status.h"
 #include "server/storage/file.h"
 
@@ -21,7 +22,7 @@ absl::StatusOr<Spool::Folder> Spool::Folder::Create(const std::filesystem::path&
 }
 
 Spool::Spool(Source& source, const v1::RecoveryPoint& point, Folder folder)
-    : source_(source), folder_(std::move(folder)) {
+    : source_(source), rewinds_(point.rewinds()), folder_(std::move(folder)) {
   position_.set_epoch(point.epochs().rbegin()->id());
   position_.set_sequence(point.sequence());
   v1::FollowRequest request;
@@ -62,6 +63,8 @@ absl::Status Spool::Append(const v1::FollowReply& reply) {
     if (!record.ParseFromArray(payload.data(), static_cast<int>(payload.size()))) {
       return absl::DataLossError(absl::StrCat("record ", sequence, " is malformed"));
     }
+    // Pages can be ahead of the spool, so they may hold changes that the source has given up.
+    if (record.rewinds() > rewinds_) return Refuse(v1::Refusal::HISTORY_LOST, "its history has been rewound");
     // Segments grow with the journal, since each takes a descriptor.
     journal.StartSegment(std::max(kSmallestSegmentBytes, journal.bytes() / 4));
     EMBER_RETURN_IF_ERROR(journal.Append(sequence, FrameHeader::For(payload), {payload}));
@@ -86,7 +89,7 @@ absl::Status Spool::Await(uint64_t sequence, const std::stop_token& stop) const 
   // Needs no deadline: each call to the source has one.
   while (true) {
     if (replies_ >= first_fresh_reply) sequence = std::min(sequence, source_sequence_);
-    if (position_.sequence() >= sequence) return absl::OkStatus();
+    if (position_.sequence() >= sequence && ReasonOf(failure_) != v1::Refusal::HISTORY_LOST) return absl::OkStatus();
     EMBER_RETURN_IF_ERROR(failure_);
     if (stop.stop_requested()) return absl::CancelledError("the server is stopping");
     changed_.WaitUntil(mutex_, Clock::now() + Milliseconds(100));

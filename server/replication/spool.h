@@ -12,8 +12,8 @@
 namespace emberps::server {
 
 // The source's records that this server cannot apply yet. A thread of its own takes them as they are written and puts
-// them into a journal, so the source need not keep them however long a copy takes. It stops for good at a refusal, or
-// when the records take as much of the disk as is still free. One thread at a time uses it.
+// them into a journal, so the source need not keep them however long a copy takes. It stops for good at a refusal, at a
+// rewind, or when the records take as much of the disk as is still free. One thread at a time uses it.
 class Spool {
  public:
   // An empty journal, in place of whatever its folder held.
@@ -31,7 +31,8 @@ class Spool {
 
   // Of the last record that it has taken, or else why it has stopped.
   absl::StatusOr<v1::Position> position() const;
-  // Waits until it has record `sequence`, or all that the source had at some moment after this call began.
+  // Waits until it has record `sequence`, or all that the source had at some moment after this call began. HISTORY_LOST
+  // even then, if the source's history has gone back.
   absl::Status Await(uint64_t sequence, const std::stop_token& stop) const;
 
   // Goes on in another folder, and leaves the records so far as a synced journal in the present one.
@@ -44,6 +45,7 @@ class Spool {
   absl::Status Append(const v1::FollowReply& reply) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Source& source_;
+  const uint32_t rewinds_;
 
   mutable Mutex mutex_;
   mutable CondVar changed_;

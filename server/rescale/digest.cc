@@ -72,6 +72,10 @@ absl::Status DigestServer::Run(uint64_t id, HashRange range, Task& task, Progres
                         Clock::now() < task.asked_at.load() + kLongestSilence;
     return wanted ? absl::OkStatus() : absl::UnavailableError("the check was interrupted");
   };
+  // The new shard waits for the cut's record, which a failover could otherwise take back.
+  while (!database->log().Await(&Watermarks::replicated, cut.sequence, Clock::now() + Milliseconds(100))) {
+    EMBER_RETURN_IF_ERROR(go_on(0));
+  }
   return DigestRows(cut, range, go_on, task.result);
 }
 

@@ -1,5 +1,6 @@
 // A follower's copy of a source that changes, restarts or fails over meanwhile.
 #include "absl/strings/match.h"
+#include "server/replication/spool.h"
 #include "tests/faults/faulty_disk.h"
 #include "tests/site/cluster_clients.h"
 
@@ -110,6 +111,7 @@ TEST(CopyOfACluster, EndsExactThoughTheNextPrimaryHadWrittenNoRowBack) {
   disk.Stall(FaultyDisk::Call::kWrite, "/staging/");
   ASSERT_OK(follower.RestartWithoutWaiting(0, std::vector<std::string>{"--follow", cluster.server_list()}));
   ASSERT_TRUE(Eventually([&] { return disk.struck(); }));
+  cluster.AwaitInSync();
   cluster.Kill(0);
   disk.Heal();
 
@@ -117,6 +119,22 @@ TEST(CopyOfACluster, EndsExactThoughTheNextPrimaryHadWrittenNoRowBack) {
   const SparseTable copy = Must(reader.OpenSparse("t"));
   EXPECT_EQ(Must(copy.Size()), kRows);
   EXPECT_TRUE(Scanned(copy) == Scanned(table));
+  EXPECT_THAT(follower.log(0), Not(HasSubstr("waiting for the server to follow")));
+}
+
+// The spool lags here, so its position is still in the history that is left. A page's rows might not be.
+TEST(CopyOfARewoundSource, IsGivenUp) {
+  TestSite site(1);
+  ASSERT_OK(site.worker.OpenSparse({.name = "t", .dim = 1}));
+  TestCluster promoted(1, {"--follow", site.cluster.servers()[0]});
+  server::Source source(promoted.servers()[0], Must(Connector::From(Environment({}))), Shard());
+  const v1::RecoveryPoint point = Must(source.Begin(0, {})).point();
+  ASSERT_OK(promoted.Restart(0, std::vector<std::string>()));
+
+  const TempDir folder;
+  const server::Spool spool(source, point, Must(server::Spool::Folder::Create(folder.path() / "spool")));
+  // That record begins the new epoch, and the rewind follows it.
+  EXPECT_ERROR(spool.Await(point.sequence() + 1, {}), kDataLoss, "rewound");
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "common/packed.h"
+#include "common/refusal.h"
 #include "tests/server/test_database.h"
 #include "tests/support/run_program.h"
 #include "tests/support/status_matchers.h"
@@ -16,6 +17,16 @@ absl::StatusOr<v1::FollowReply> RecordsAfter(Database& database, const v1::Posit
   request.mutable_records();
   v1::FollowReply reply;
   EMBER_RETURN_IF_ERROR(SendToFollower(database, request, reply, Clock::now()));
+  return reply;
+}
+
+absl::StatusOr<v1::FollowReply> FirstPage(Database& database, const v1::Position& point, Deadline deadline) {
+  v1::FollowRequest request;
+  *request.mutable_position() = point;
+  request.mutable_rows()->mutable_table()->set_name("t");
+  request.mutable_rows()->set_as_of(point.sequence());
+  v1::FollowReply reply;
+  EMBER_RETURN_IF_ERROR(SendToFollower(database, request, reply, deadline));
   return reply;
 }
 
@@ -58,6 +69,30 @@ TEST(Sender, SendsOnlyRecordsWhosePositionsItAcceptsWhileOneIsHalfApplied) {
   ASSERT_OK(database->replayer().Finish(Clock::now() + std::chrono::minutes(2)));
   EXPECT_EQ(database.Info("t").rows(), 100'000);
   EXPECT_EQ(Must(RecordsAfter(*database, position)).records_size(), 0);
+}
+
+TEST(Sender, GivesNoPageUntilItsStoreHasReachedTheCopysPoint) {
+  TestDatabase database;
+  ASSERT_OK(database.Create(Spec("name: 't' dim: 1 adam {}")));
+  MutexLock no_write_back(database->flusher().round_mutex);
+  ASSERT_OK(database.Change(v1::RowChange::ASSIGN, "t", std::vector<uint64_t>{7}, std::vector<float>{1}));
+  const v1::Position point = database->ledger().position();
+  EXPECT_ERROR(FirstPage(*database, point, Clock::now()), kUnavailable, "still writing back");
+  no_write_back.Unlock();
+  EXPECT_NE(Must(FirstPage(*database, point, Clock::now() + std::chrono::minutes(2))).rows(), "");
+}
+
+TEST(Sender, TellsACopyOfADropOnlyOnceItIsReplicated) {
+  TestDatabase database;
+  ASSERT_OK(database.Create(Spec("name: 't' dim: 1 adam {}")));
+  ASSERT_OK(database->flusher().RunRound());
+  const v1::Position point = database->ledger().position();
+  database->log().LimitReplicated(point.sequence());
+  ASSERT_OK(database.Drop("t"));
+  EXPECT_ERROR(FirstPage(*database, point, Clock::now()), kUnavailable, "not replicated yet");
+  database->log().LimitReplicated(UINT64_MAX);
+  EXPECT_EQ(ReasonOf(FirstPage(*database, point, Clock::now() + std::chrono::minutes(2)).status()),
+            v1::Refusal::NO_SUCH_TABLE);
 }
 
 }  // namespace

@@ -176,6 +176,7 @@ TEST(RescaledTables, ACopyIsExactThoughTheNextPrimaryHasOlderRowsInItsStore) {
   disk.Stall(FaultyDisk::Call::kWrite, "/incoming/*/staging/");
   cluster.BeginCopy(2);
   ASSERT_TRUE(Eventually([&] { return disk.struck(); }));
+  cluster.AwaitInSync(cluster.current);
   cluster.Kill(0);
   disk.Heal();
   cluster.Switch();
