@@ -11,7 +11,7 @@ from training import SERVERS, Training
 
 MINUTES = float(os.environ.get("EMBERPS_SOAK_MINUTES", 20))
 SAMPLES = 240
-# RocksDB's block cache keeps the blocks of deleted files, so even a small table fills its 128 MB in the end.
+# Caches and buffers fill at first, which must not count as a leak.
 WARM_UP_STEPS = 5000
 # What each may gain from the second quarter of the run to the last.
 SLACK = {"MB": 4, "threads": 2, "descriptors": 4}
