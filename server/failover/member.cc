@@ -226,7 +226,8 @@ bool Member::Register(v1::ShardRecord& next) const {
 bool Member::Revise(v1::ShardRecord& next) {
   if (!primary_ || primary_->term() != record().term()) return false;
   next.set_used(record().used() || (primary_->established() && !log_.pristine));
-  return primary_->Revise(next) || next.used() != record().used();
+  // A standby may fall out only because this server is stopping, and without it the shard would have no successor.
+  return (!stopping_ && primary_->Revise(next)) || next.used() != record().used();
 }
 
 bool Member::Campaign(v1::ShardRecord& next, Clock::time_point now) const {

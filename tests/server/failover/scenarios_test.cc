@@ -118,6 +118,19 @@ TEST_P(FailoverScenario, TheLossOfTheLastMemberInSyncWaitsForAnOperator) {
   needs_operator_ = true;
 }
 
+TEST_P(FailoverScenario, AStoppingPrimaryThatCannotHandOverLeavesItsStandbyInSync) {
+  Begin();
+  Machine& old = primary();
+  Strike(kFreeze, standby(), seconds(4));
+  simulation_->RunFor(Milliseconds(800));
+  // A real server goes on for a while after this, as it ends its calls.
+  old.driver()->member().Leave(old.now());
+  simulation_->RunFor(seconds(2));
+  EXPECT_EQ(record().in_sync_size(), 2);
+  Strike(kCrash, old, seconds(60));
+  AwaitMore(kAcknowledgement);
+}
+
 TEST_P(FailoverScenario, TwoQuickFailoversLeaveTheJournalsAlike) {
   Begin();
   Machine& first = primary();
