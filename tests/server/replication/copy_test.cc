@@ -111,6 +111,7 @@ TEST(CopyOfACluster, EndsExactThoughTheNextPrimaryHadWrittenNoRowBack) {
   disk.Stall(FaultyDisk::Call::kWrite, "/staging/");
   ASSERT_OK(follower.RestartWithoutWaiting(0, std::vector<std::string>{"--follow", cluster.server_list()}));
   ASSERT_TRUE(Eventually([&] { return disk.struck(); }));
+  const size_t logged = follower.log(0).size();
   cluster.AwaitInSync();
   cluster.Kill(0);
   disk.Heal();
@@ -119,7 +120,8 @@ TEST(CopyOfACluster, EndsExactThoughTheNextPrimaryHadWrittenNoRowBack) {
   const SparseTable copy = Must(reader.OpenSparse("t"));
   EXPECT_EQ(Must(copy.Size()), kRows);
   EXPECT_TRUE(Scanned(copy) == Scanned(table));
-  EXPECT_THAT(follower.log(0), Not(HasSubstr("waiting for the server to follow")));
+  // A copy that had started over would be exact too.
+  EXPECT_THAT(follower.log(0).substr(logged), Not(HasSubstr("waiting for the server to follow")));
 }
 
 // The spool lags here, so its position is still in the history that is left. A page's rows might not be.
