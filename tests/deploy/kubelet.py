@@ -68,7 +68,8 @@ class Kubelet:
         network.add_host(f"{release}.{NAMESPACE}.svc.cluster.local")
 
         self._flags = [f"--kubeconfig={network.folder}/kubeconfig", "--leader-elect=false", "--secure-port=0"]
-        network.start("scheduler", ["kube-scheduler", *self._flags])
+        # The scheduler can miss the binding of a pod's claim, and by default looks again only after 5 minutes.
+        network.start("scheduler", ["kube-scheduler", *self._flags, "--pod-max-in-unschedulable-pods-duration=5s"])
         self.start_controllers("disruption,persistentvolume-binder")
         self._add_nodes_and_volumes(nodes)
 
